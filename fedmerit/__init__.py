@@ -1,0 +1,21 @@
+"""Federated learning that pays each member for what its data added.
+
+The names in `__all__` are the public API. They load on first use, so that importing the package
+costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedmerit.evaluator.shapley import shapley
+
+__all__ = ["shapley"]
+
+_MODULE_OF = {"shapley": "fedmerit.evaluator.shapley"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'fedmerit' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)

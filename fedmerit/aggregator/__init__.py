@@ -1,0 +1,1 @@
+"""Bit-exact fusion of updates."""

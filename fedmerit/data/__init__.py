@@ -1,0 +1,1 @@
+"""Users' files, read and encoded as the spec says."""

@@ -1,0 +1,1 @@
+"""A chain and an IPFS daemon on loopback."""

@@ -1,0 +1,1 @@
+"""The spec and every other stored format."""

@@ -1,0 +1,56 @@
+"""The spec: everything that members agree to."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fedmerit.documents.base import Cid, Document
+from fedmerit.documents.learning import Model, Scoring, Training
+from fedmerit.documents.schema import Schema
+from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
+
+
+class Plan(Document):
+    """What a task file and the published spec have in common."""
+
+    name: str = Field(min_length=1, max_length=200, description="What the task is called.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the first model and all training.")
+    model: Model = Model()
+    training: Training = Training()
+    scoring: Scoring = Scoring()
+    rounds: Rounds = Rounds()
+    members: Members = Members()
+    money: Money = Money()
+    deadlines: Deadlines = Deadlines()
+    data: Schema
+
+    @model_validator(mode="after")
+    def _sizes_work(self) -> Self:
+        members, trainers = self.members.count, self.rounds.trainers
+        if trainers == "all" and members > MAX_TRAINERS:
+            raise ValueError(
+                f"a round has at most {MAX_TRAINERS} trainers, so with {members} members "
+                "rounds.trainers must be a number"
+            )
+        if trainers != "all" and members < trainers + JUDGES:
+            raise ValueError(
+                f"rounds.trainers = {trainers} needs {trainers + JUDGES} members, since the two "
+                f'judges sit out, and there are {members}; use "all" or a smaller number'
+            )
+        seats = members if trainers == "all" else trainers
+        if self.rounds.quorum > seats:
+            raise ValueError(f"rounds.quorum is {self.rounds.quorum}, but only {seats} train")
+        return self
+
+
+class TaskFile(Plan):
+    """`task.toml`, which names local files."""
+
+    validation: str = Field(description="The validation set, relative to this file.")
+
+
+class Spec(Plan):
+    """The published spec, which names content by CID."""
+
+    validation: Cid
+    first_model: Cid

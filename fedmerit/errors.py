@@ -1,0 +1,29 @@
+"""Failures that a user can act on. The message names the cause and the next step."""
+
+
+class FedmeritError(Exception):
+    """Something outside the user's input went wrong, or a check failed."""
+
+    exit_code = 1
+
+
+class InputError(FedmeritError):
+    """A file, flag or value that the user gave cannot be used."""
+
+    exit_code = 2
+
+
+class UnreachableError(FedmeritError):
+    """The chain's or IPFS's endpoint did not answer. Trying again later may work."""
+
+
+class UnavailableError(FedmeritError):
+    """IPFS answered, but no peer delivered the content in time. This is nobody's provable fault."""
+
+
+class MalformedError(FedmeritError):
+    """Published content is not what it must be. Everyone who has the bytes sees the same."""
+
+
+class TooLargeError(MalformedError):
+    """Published content is over its size limit."""

@@ -1,0 +1,1 @@
+"""The rules of a round, with no chain, no IPFS and no clock."""

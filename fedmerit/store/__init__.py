@@ -1,0 +1,1 @@
+"""Checked loading and publishing of a task's documents."""

@@ -1,0 +1,1 @@
+"""What an initiator or an onlooker does with a task."""

@@ -1,16 +1,142 @@
 """How rows become numbers. It is fixed in the spec, so that all members agree."""
 
-from pydantic import Field
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Context
+from math import prod
+from typing import Annotated, Self
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fedmerit.documents.base import Record
 
+CLIP = 10.0
+"""No encoded value is further from zero than this."""
+MAX_FEATURES = 2**20
+MAX_CLASSES = 10_000
+
+_NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(e[+-]?[0-9]{1,3})?")
+_EXACT = Context(prec=80)
+
+Word = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Side = Annotated[int, Field(ge=1)]
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, padding or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def value_key(value: str) -> str:
+    """Like `name_key`, and also equal for spellings of one number, such as 1 and 1.0."""
+    key = name_key(value)
+    if not _NUMBER.fullmatch(key):
+        return key
+    number = _EXACT.create_decimal(key).normalize(_EXACT)
+    return f"{number:f}" if number else "0"
+
+
+class Standardised(Record):
+    """A value becomes (value - mean) / scale, within `CLIP`. A missing one becomes 0."""
+
+    mean: float
+    scale: float = Field(gt=0)
+
+
+class _Named(Record):
+    name: Word
+
+
+class NumberColumn(Standardised, _Named):
+    """One feature."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+
+class CategoryColumn(_Named):
+    """One feature for each category. A missing or unlisted value sets none of them."""
+
+    categories: tuple[Word, ...] = Field(min_length=1)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    @field_validator("categories")
+    @classmethod
+    def _distinct(cls, categories: tuple[str, ...]) -> tuple[str, ...]:
+        _refuse_repeats((value_key(category), category) for category in categories)
+        return categories
+
+
+def _kind_of(column: object) -> str:
+    if isinstance(column, dict):
+        return "number" if "mean" in column or "scale" in column else "category"
+    return "number" if isinstance(column, NumberColumn) else "category"
+
+
+Column = Annotated[
+    Annotated[NumberColumn, Tag("number")] | Annotated[CategoryColumn, Tag("category")],
+    Discriminator(_kind_of),
+]
+
 
 class Schema(Record):
-    label: str = Field(description="The column to predict.")
-    classes: tuple[str, ...] = Field(min_length=2, description="The label's values, in order.")
-    image: tuple[int, int, int] | None = None
+    label: Word = Field(description="The column to predict.")
+    classes: tuple[Word, ...] = Field(
+        min_length=2,
+        max_length=MAX_CLASSES,
+        description="The label's values. Add any that members have and the validation set lacks.",
+    )
+    image: tuple[Side, Side, Side] | None = Field(
+        None, description="Channels, height and width of each image."
+    )
+    pixels: Standardised | None = Field(
+        None,
+        description="A pixel, divided by 255 if it is uint8, becomes (value - mean) / scale.",
+    )
+    columns: tuple[Column, ...] = Field(
+        (),
+        description="The model's inputs. Delete a line to leave a column out. A number becomes "
+        "(value - mean) / scale, and a missing one counts as the mean. Each category is an input "
+        "of its own, and a missing or unlisted value sets none: add any that members have.",
+    )
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """One encoded row: (features,) for a table, (channels, height, width) for an image."""
-        raise NotImplementedError
+        """One encoded row: (features,) for a table, (channels, height, width) for an image.
+
+        A table's features follow `columns` in order, each column taking `width` of them.
+        """
+        return self.image or (sum(column.width for column in self.columns),)
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        _refuse_repeats((value_key(name), name) for name in classes)
+        return classes
+
+    @model_validator(mode="after")
+    def _describes_one_input(self) -> Self:
+        if bool(self.image) == bool(self.columns):
+            raise ValueError("give either columns, for a table, or image")
+        if self.pixels and not self.image:
+            raise ValueError("pixels is only for images")
+        names = [column.name for column in self.columns]
+        if name_key(self.label) in map(name_key, names):
+            raise ValueError(f"the label {self.label!r} cannot also be one of the columns")
+        _refuse_repeats((name_key(name), name) for name in names)
+        if (features := prod(self.input_shape)) > MAX_FEATURES:
+            raise ValueError(f"a row has {features:,} features, and the limit is {MAX_FEATURES:,}")
+        return self
+
+
+def _refuse_repeats(keyed: Iterable[tuple[str, str]]) -> None:
+    seen: dict[str, str] = {}
+    for key, spelling in keyed:
+        if key in seen:
+            raise ValueError(f"{spelling!r} repeats {seen[key]!r}; keep one of them")
+        seen[key] = spelling

@@ -17,6 +17,7 @@ MAX_FEATURES = 2**20
 MAX_CLASSES = 10_000
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(e[+-]?[0-9]{1,3})?")
+_DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)")  # 1,000 may be a thousand
 _EXACT = Context(prec=80)
 
 Word = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
@@ -31,9 +32,9 @@ def name_key(name: str) -> str:
 def value_key(value: str) -> str:
     """Like `name_key`, and also equal for spellings of one number, such as 1 and 1.0."""
     key = name_key(value)
-    if not _NUMBER.fullmatch(key):
+    if not (match := _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", key))):
         return key
-    number = _EXACT.create_decimal(key).normalize(_EXACT)
+    number = _EXACT.create_decimal(match[0]).normalize(_EXACT)
     return f"{number:f}" if number else "0"
 
 

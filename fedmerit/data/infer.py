@@ -1,0 +1,210 @@
+"""Drafts a schema from the validation set."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from fedmerit.data.figures import standardisation
+from fedmerit.data.files import read_table
+from fedmerit.data.images import pixel_figures
+from fedmerit.data.load import drop_unlabelled
+from fedmerit.data.numbers import is_word, parse_number, read_numbers
+from fedmerit.data.table import MISSING, Table, distinct, listed, quoted
+from fedmerit.documents.base import first_problem
+from fedmerit.documents.schema import (
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    Schema,
+    name_key,
+    value_key,
+)
+from fedmerit.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_CATEGORIES = 250
+"""Of one drafted column. A task file may list more."""
+
+_INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?)?")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^(id[\W_]|index$))|[a-z](Id|ID)$")
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[a-z]{3,9})\3\d\d(\d\d)?"
+    r"|[a-z]{3,9} \d\d?, \d{4})([ t]\d\d?:.*)?"
+)
+
+
+class _UnusableError(Exception):
+    """A column is left out. The message says what it is."""
+
+
+def infer_schema(path: Path, label: str) -> Schema:
+    if not label.strip():
+        raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
+    table = read_table(path, label)
+    label = table.names[table.index(label)]
+    codes, texts = distinct(table.cells(label))
+    labelled = np.array([name_key(text) not in MISSING for text in texts])[codes]
+    table = drop_unlabelled(table, label, labelled)
+    fields: dict[str, Any] = {"label": label, "classes": _classes(table, label)}
+    try:
+        if table.images is None:
+            return Schema(**fields, columns=_columns(table, label))
+        return Schema(**fields, image=table.images.shape[1:], pixels=pixel_figures(table.images))
+    except ValidationError as error:
+        raise InputError(f"{path} cannot be used: {first_problem(error)}.") from None
+
+
+def _spellings(cells: NDArray[Any]) -> Counter[str]:
+    """How often each text occurs, without the missing ones."""
+    codes, texts = distinct(cells)
+    counts: Counter[str] = Counter()
+    for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+        if name_key(text) not in MISSING:
+            counts[unicodedata.normalize("NFC", text)] += count
+    return counts
+
+
+def _values(spellings: Counter[str]) -> Counter[str]:
+    """How often each value occurs, under its commonest spelling."""
+    usual: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for text, count in spellings.most_common():
+        counts[usual.setdefault(value_key(text), text)] += count
+    return counts
+
+
+def _number(text: str) -> float | None:
+    numbers = (parse_number(text, mark) for mark in ".,")
+    return next((number for number in numbers if number is not None and not isnan(number)), None)
+
+
+def _in_order(values: Iterable[str]) -> tuple[str, ...]:
+    """Numbers by size, then words by alphabet."""
+
+    def rank(text: str) -> tuple[bool, float, str]:
+        number = _number(text)
+        return number is None, number or 0, value_key(text)
+
+    return tuple(sorted(values, key=rank))
+
+
+def _classes(table: Table, label: str) -> tuple[str, ...]:
+    counts = _values(_spellings(table.cells(label)))
+    classes = _in_order(counts)
+    start = f"{table.path}: the label {quoted(label)}"
+    if len(classes) == 1:
+        raise InputError(
+            f"{start} has only one value, {listed(classes)}. Use a file with rows of every class."
+        )
+    if kind := _other_than_classes(counts):
+        raise InputError(
+            f"{start} looks {kind}: it has {len(classes):,} different values in {len(table):,} "
+            f"rows ({listed(classes, 4)}). Only classes can be predicted, so group the values or "
+            "name another column."
+        )
+    if single := [name for name in classes if counts[name] == 1]:
+        log.warning("%s has classes with one row each; check for typos: %s", start, listed(single))
+    return classes
+
+
+def _other_than_classes(counts: Counter[str]) -> str | None:
+    seldom_repeats = len(counts) > counts.total() / 2
+    numbers = [number for number in map(_number, counts) if number is not None]
+    if len(numbers) < len(counts):
+        return "like an identifier or free text" if seldom_repeats and len(counts) > 20 else None
+    if not all(number.is_integer() for number in numbers):
+        return "continuous" if len(counts) > (2 if seldom_repeats else 10) else None
+    numbered = min(numbers) in (0, 1) and max(numbers) < 1.25 * len(numbers)
+    scattered = not numbered and min(counts.values()) <= 2
+    return "continuous" if len(counts) > 20 and (seldom_repeats or scattered) else None
+
+
+def _columns(table: Table, label: str) -> tuple[Column, ...]:
+    columns, left_out = [], []
+    for place, name in enumerate(table.names, start=1):
+        if name_key(name) == name_key(label):
+            continue
+        try:
+            columns.append(_column(table, name))
+        except _UnusableError as reason:
+            left_out.append(f"column {quoted(name) if name else place}, which {reason}")
+            log.warning("%s: left out %s", table.path, left_out[-1])
+    if not columns:
+        raise InputError(
+            f"{table.path} has nothing to learn from besides the label"
+            f"{''.join(f' and {entry}' for entry in left_out[:3])}. "
+            "Add columns of numbers or categories."
+        )
+    return tuple(columns)
+
+
+def _column(table: Table, name: str) -> Column:
+    if table.separator is None:
+        return _number_column(name, read_numbers(table, name))
+    if _INDEX_NAME.fullmatch(name_key(name)):
+        raise _UnusableError("has no name, like a row index")
+    try:
+        numbers = read_numbers(table, name)
+    except InputError:
+        spellings = _spellings(table.cells(name))
+        if _are_numbers_with_slips(spellings):
+            raise
+        return _category_column(table, name, _values(spellings))
+    present = numbers[np.isfinite(numbers)]
+    if not len(present):
+        raise _UnusableError("has no values")
+    if (present == present.round()).all():
+        if _ID_NAME.search(name):  # a code, such as a site's, has no size
+            return _category_column(table, name, _values(_spellings(table.cells(name))))
+        if _are_serial_numbers(present):
+            raise _UnusableError("looks like an identifier")
+    return _number_column(name, numbers)
+
+
+def _number_column(name: str, numbers: NDArray[np.float64]) -> NumberColumn:
+    figures = standardisation(numbers)
+    return NumberColumn(name=name, mean=figures.mean, scale=figures.scale)
+
+
+def _are_serial_numbers(numbers: NDArray[np.float64]) -> bool:
+    """No two are equal, where chance would give ten equal pairs or more."""
+    width = float(numbers.max()) - float(numbers.min()) + 1
+    return len(numbers) ** 2 / 2 / width >= 10 and len(np.unique(numbers)) == len(numbers)
+
+
+def _are_numbers_with_slips(spellings: Counter[str]) -> bool:
+    """Tells 61.5, 70.2, "ca. 80" from categories such as 1, 2, "3+" and codes such as 428, V57."""
+    words = {text: count for text, count in spellings.items() if is_word(text)}
+    in_words, rows = sum(words.values()), spellings.total()
+    if len(words) > 5 or in_words >= rows / 2:
+        return False
+    return len(spellings) - len(words) > 10 or in_words <= max(rows / 50, 1)
+
+
+def _category_column(table: Table, name: str, counts: Counter[str]) -> CategoryColumn:
+    rows = counts.total()
+    if sum(count for text, count in counts.items() if _DATE.fullmatch(name_key(text))) > rows / 2:
+        raise _UnusableError("holds dates")
+    named_id = bool(_ID_NAME.search(name))
+    seldom_repeats = len(counts) > rows / 2 and (named_id or len(counts) > 20)
+    if seldom_repeats or len(counts) == rows >= 10 or (named_id and len(counts) > MAX_CATEGORIES):
+        wordy = sum(text.count(" ") for text in counts) > 2 * len(counts)
+        raise _UnusableError("looks like free text" if wordy else "looks like an identifier")
+    start = f"{table.path}: column {quoted(name)}"
+    if len(counts) > MAX_CATEGORIES:
+        log.warning("%s keeps the commonest %d of %d values", start, MAX_CATEGORIES, len(counts))
+    words = [text for text in counts if is_word(text)]
+    if 0 < len(words) < len(counts) / 2:
+        log.warning("%s counts as categories, not numbers, because of %s", start, listed(words, 3))
+    commonest = sorted(counts, key=lambda text: (-counts[text], value_key(text)))
+    return CategoryColumn(name=name, categories=_in_order(commonest[:MAX_CATEGORIES]))

@@ -1,0 +1,115 @@
+"""A file's cells before they are encoded, whatever its format."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedmerit.documents.schema import name_key
+from fedmerit.errors import InputError
+
+MAX_BYTES = 2 * 2**30
+"""Of one file, unpacked."""
+MAX_COLUMNS = 100_000
+
+_SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
+MISSING = frozenset(["", "?", "na", "n/a", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS])
+"""The `name_key` of every cell that holds no value."""
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    names: Sequence[str]
+    columns: Sequence[NDArray[Any]]
+    """Text, or numbers where the format has them."""
+    places: NDArray[np.int64]
+    """Where each row is in the file, counted in `unit`s."""
+    unit: str
+    separator: str | None = None
+    """Between the fields of a text file. It hints at how numbers are written."""
+    images: NDArray[Any] | None = None
+    """Shape (rows, channels, height, width)."""
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @cached_property
+    def _indexes(self) -> dict[str, list[int]]:
+        indexes = defaultdict(list)
+        for index, name in enumerate(self.names):
+            indexes[name_key(name)].append(index)
+        return dict(indexes)
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse a table that lacks any of these columns."""
+        wanted = {name_key(name): name for name in names}
+        if absent := [name for key, name in wanted.items() if key not in self._indexes]:
+            spare = [name for name in self.names if name and name_key(name) not in wanted]
+            near = nearest(absent[0], spare)
+            advice = (
+                f"If {quoted(near)} is meant, use one name for both."
+                if near
+                else f"Its header has {listed(self.names)}. Add or rename what is missing."
+            )
+            raise InputError(f"{self.path} has no column {listed(absent)}. {advice}")
+
+    def index(self, name: str) -> int:
+        if name_key(name) not in self._indexes:
+            self.require([name])
+        first, *others = self._indexes[name_key(name)]
+        if others:
+            raise InputError(
+                f"{self.path}: columns {first + 1} and {others[0] + 1} are both called "
+                f"{quoted(name)}. Rename or delete one."
+            )
+        return first
+
+    def cells(self, name: str) -> NDArray[Any]:
+        return self.columns[self.index(name)]
+
+    def where(self, name: str, row: int) -> str:
+        """The start of a message about one cell."""
+        return f"{self.path}, {self.unit} {self.places[row]}, column {quoted(name)}"
+
+    def only(self, keep: NDArray[np.bool_]) -> Self:
+        if keep.all():
+            return self
+        return replace(
+            self,
+            columns=[cells[keep] for cells in self.columns],
+            places=self.places[keep],
+            images=None if self.images is None else self.images[keep],
+        )
+
+
+def distinct(cells: NDArray[Any]) -> tuple[NDArray[np.intp], list[str]]:
+    """Each cell's index into the different texts, which are in order of appearance.
+
+    Work in Python is then done once for each text, not once for each cell.
+    """
+    codes, texts = pd.factorize(cells.astype(object), use_na_sentinel=False)
+    return codes, [str(text).strip() for text in texts]
+
+
+def quoted(text: str) -> str:
+    """A user's text for a message: short, and with no control characters."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(texts: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + more
+
+
+def nearest(text: str, options: Iterable[str]) -> str | None:
+    by_key = {name_key(option)[:100]: option for option in options}
+    matches = get_close_matches(name_key(text)[:100], by_key, n=1, cutoff=0.65)
+    return by_key[matches[0]] if matches else None

@@ -1,0 +1,177 @@
+"""`task.toml`: the spec as a person reads and edits it."""
+
+import textwrap
+import tomllib
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+import tomlkit
+from pydantic import BaseModel, ValidationError
+from tomlkit.items import Item, Table
+
+from fedmerit.documents.base import MAX_DOCUMENT_BYTES
+from fedmerit.documents.spec import TaskFile
+from fedmerit.errors import InputError
+
+_WIDTH = 100
+_FORMAT = TaskFile.model_fields["format"].default
+
+
+def read_task_file(path: Path) -> TaskFile:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{path} is over a task file's limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+        # Decimal keeps every digit of a token amount.
+        fields = tomllib.loads(content.decode("utf-8-sig"), parse_float=Decimal)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read: {error.strerror}. `fedmerit task init` writes a task file."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the task file as UTF-8.") from None
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Mend that place; text needs straight quotes, "
+            "and a path needs forward slashes."
+        ) from None
+    if isinstance(version := fields.get("format"), int) and version > _FORMAT:
+        raise InputError(
+            f"{path} has format = {version}, and this fedmerit reads format {_FORMAT}. "
+            "Upgrade fedmerit."
+        )
+    return _validated(fields, f"{path}: ")
+
+
+def revised(task: TaskFile, changes: Mapping[str, object]) -> TaskFile:
+    """A copy with new values for dotted keys, such as "rounds.count"."""
+    fields = task.model_dump()
+    for key, value in changes.items():
+        *sections, last = key.split(".")
+        table = fields
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise InputError(f"{key!r} is not a key, since {section!r} is not a section.")
+        table[last] = value
+    return _validated(fields, "")
+
+
+def render_task_file(task: TaskFile) -> str:
+    document = tomlkit.document()
+    document.add(tomlkit.comment("A fedmerit task. Members agree to all of it when they join."))
+    document.add(tomlkit.nl())
+    _fill(document, task)
+    return document.as_string()
+
+
+def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:
+    fields = type(record).model_fields
+    values = {key: value for key, value in record if value is not None}
+    # In TOML a plain key after a section would belong to that section.
+    for key in sorted(values, key=lambda key: _is_section(record, values[key])):
+        description = fields[key].description or ""
+        comments = [tomlkit.comment(line) for line in textwrap.wrap(description, _WIDTH - 2)]
+        is_section = _is_section(record, values[key])
+        section = tomlkit.table()
+        for comment in comments:
+            (section if is_section else table).add(comment)
+        if is_section:
+            _fill(section, values[key])
+        table.add(key, section if is_section else _item(values[key], room=_WIDTH - len(key) - 3))
+
+
+def _is_section(parent: BaseModel, value: object) -> bool:
+    return isinstance(parent, TaskFile) and isinstance(value, BaseModel)
+
+
+def _item(value: Any, room: int | None = None) -> Item:
+    """A list that does not fit in `room` gets a line for each entry."""
+    if isinstance(value, Decimal):
+        return tomlkit.value(f"{value:f}")
+    if isinstance(value, str):
+        # tomlkit writes the escape character as \e, which TOML 1.0 lacks.
+        parts = (tomlkit.string(part).as_string()[1:-1] for part in value.split("\x1b"))
+        return tomlkit.string("\\u001b".join(parts), escape=False)
+    if isinstance(value, BaseModel):
+        inline = tomlkit.inline_table()
+        inline.update({key: _item(part) for key, part in value if part is not None})
+        return inline
+    if isinstance(value, tuple):
+        array = tomlkit.value(f"[{', '.join(_item(entry).as_string() for entry in value)}]")
+        return array.multiline(room is not None and len(array.as_string()) > room)
+    item: Item = tomlkit.item(value)
+    return item
+
+
+def _validated(fields: dict[str, Any], source: str) -> TaskFile:
+    try:
+        return TaskFile.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(source + _explain(error, fields)) from None
+
+
+def _explain(error: ValidationError, fields: dict[str, Any]) -> str:
+    problems = error.errors()
+    # A misspelt key also makes the right one missing, so it is the cause to name.
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    steps = _steps(problem["loc"], fields)
+    key = _dotted(steps)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {key!r}. {_suggestion(steps)}"
+    if problem["type"] == "missing":
+        return f"{_dotted([*steps, problem['loc'][-1]])} is missing. Add it."
+    # A value that may have several forms fails once for each.
+    wanted = dict.fromkeys(
+        p["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        for p in problems[:4]
+        if _steps(p["loc"], fields) == steps
+    )
+    value = problem["input"]
+    if isinstance(value, str | int | float | Decimal):
+        key += f" = {textwrap.shorten(repr(value) if isinstance(value, str) else str(value), 80)}"
+    return f"{key}{': ' if key else ''}{', or '.join(wanted)}."
+
+
+def _steps(location: Sequence[str | int], fields: Any) -> list[str | int]:
+    """The parts of pydantic's location that are in the file. The rest name a union's members."""
+    steps = []
+    for step in location:
+        is_index = isinstance(fields, list | tuple) and isinstance(step, int) and step < len(fields)
+        if is_index or (isinstance(fields, dict) and step in fields):
+            steps.append(step)
+            fields = fields[step]
+    return steps
+
+
+def _dotted(steps: Sequence[str | int]) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
+
+
+def _suggestion(steps: Sequence[str | int]) -> str:
+    *section, name = (step for step in steps if isinstance(step, str))
+    known = _keys(TaskFile)
+    beside = [key[-1] for key in known if list(key[:-1]) == section and key[-1] != name]
+    elsewhere = [
+        repr(".".join(key)) for key in known if key[-1] == name and key != (*section, name)
+    ]
+    if near := get_close_matches(name.lower(), beside, n=1, cutoff=0.7 if elsewhere else 0.6):
+        return f"Did you mean {near[0]!r}?"
+    if elsewhere:
+        return f"Did you mean {' or '.join(elsewhere)}? A key belongs to the [section] above it."
+    return f"Delete it, or use one of: {', '.join(beside)}."
+
+
+def _keys(annotation: Any) -> dict[tuple[str, ...], None]:
+    """Every key that a value of this type can have, at any depth and in order."""
+    keys: dict[tuple[str, ...], None] = {}
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            keys |= dict.fromkeys((name, *rest) for rest in [(), *_keys(field.annotation)])
+    for argument in get_args(annotation):
+        keys |= _keys(argument)
+    return keys

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -119,13 +118,15 @@ def stale_files(artifacts: dict[str, Json]) -> list[str]:
 
 
 def differences_from_hardhat(artifacts: dict[str, Json]) -> list[str]:
+    # Captured, because on a terminal Hardhat asks about telemetry and downloads a banner.
     hardhat = subprocess.run(
         [ROOT / "node_modules" / ".bin" / "hardhat", "compile", "--quiet"],
         cwd=ROOT,
-        env=os.environ | {"HARDHAT_DISABLE_TELEMETRY_PROMPT": "true"},
+        capture_output=True,
+        text=True,
     )
     if hardhat.returncode:
-        return ["`hardhat compile` failed"]
+        return [f"`hardhat compile` failed:\n{hardhat.stderr}"]
     theirs = {
         path.stem: json.loads(path.read_text())
         for path in ROOT.glob("artifacts/contracts/**/*.json")

@@ -1,4 +1,37 @@
+import os
+
+import pytest
 from hypothesis import settings
+
+from fedmerit.devnet.network import temporary_daemons
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+TOOL_SETTINGS = {"FEDMERIT_ANVIL", "FEDMERIT_KUBO"}
+
+
+@pytest.fixture(scope="session")
+def endpoints():
+    """One Anvil and one Kubo for each test process."""
+    with temporary_daemons() as running:
+        yield running
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_user_settings(tmp_path_factory):
+    """Session-wide, so that fixtures of wider scope than a test are kept from them too."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in set(os.environ) - TOOL_SETTINGS:
+            if name.startswith("FEDMERIT_"):
+                patch.delenv(name)
+        patch.setenv("FEDMERIT_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def fedmerit_home(monkeypatch, tmp_path_factory):
+    """An empty FEDMERIT_HOME for each test."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("FEDMERIT_HOME", str(folder))
+    return folder

@@ -1,0 +1,172 @@
+"""How Anvil and Kubo are started on loopback, and how to tell that they are ready."""
+
+import json
+import os
+import shutil
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import httpx
+
+from fedmerit.devnet.process import POLL_SECONDS, Process
+from fedmerit.devnet.tools import find_anvil, find_kubo
+from fedmerit.errors import FedmeritError
+
+HOST = "127.0.0.1"
+START_SECONDS = 120.0
+# Each save writes the whole chain. A clean stop saves too, so only a crash loses these seconds.
+SAVE_SECONDS = 5
+
+# No peers but those that are connected by hand, and no call to any outside service.
+KUBO_LOOPBACK_ONLY: dict[str, object] = {
+    "Addresses.Gateway": [],
+    "Addresses.Swarm": [f"/ip4/{HOST}/tcp/0"],
+    "AutoConf.Enabled": False,
+    "AutoNAT.ServiceMode": "disabled",
+    "AutoTLS.Enabled": False,
+    "Bootstrap": [],
+    "DNS.Resolvers": {},
+    "Discovery.MDNS.Enabled": False,
+    "HTTPRetrieval.Enabled": False,
+    "Ipns.DelegatedPublishers": [],
+    "Plugins.Plugins": {"telemetry": {"Config": {"Mode": "off"}}},
+    "Provide.Enabled": False,
+    "Routing.DelegatedRouters": [],
+    "Routing.Type": "none",
+    "Swarm.DisableNatPortMap": True,
+    "Swarm.RelayClient.Enabled": False,
+    "Swarm.RelayService.Enabled": False,
+}
+
+
+def url_of(port: int) -> str:
+    return f"http://{HOST}:{port}"
+
+
+class Daemon(ABC):
+    """A program that keeps its files in `folder`.
+
+    With a `group` it is a throwaway in that process group; without, it detaches and keeps its data.
+    """
+
+    name: ClassVar[str]
+
+    def __init__(self, folder: Path, group: int | None = None) -> None:
+        self.folder = folder
+        self.group = group
+        self.log = folder / f"{self.name}.log"
+
+    @abstractmethod
+    def launch(self, port: int = 0) -> Process:
+        """Start it without waiting. On port 0 it picks a free one."""
+
+    @abstractmethod
+    def _ready_port(self, process: Process, client: httpx.Client) -> int | None:
+        """Its port, once it has answered there."""
+
+    def wait_until_ready(self, process: Process) -> int:
+        """Return the port on which it answers."""
+        deadline = time.monotonic() + START_SECONDS
+        with httpx.Client(trust_env=False) as client:
+            while process.alive():
+                try:
+                    if port := self._ready_port(process, client):
+                        return port
+                except httpx.HTTPError:
+                    pass  # it listens before it serves
+                if time.monotonic() > deadline:
+                    raise self._failure(f"gave no answer in {START_SECONDS:.0f} s")
+                time.sleep(POLL_SECONDS)
+        raise self._failure("stopped while starting")
+
+    def _failure(self, problem: str) -> FedmeritError:
+        # The lines are quoted because a temporary daemon's log is about to be removed.
+        lines = [line for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
+        ending = "\n".join(lines[-8:]) or "(nothing)"
+        return FedmeritError(f"{self.name} {problem}. Its log, {self.log}, ends with:\n{ending}")
+
+
+class AnvilDaemon(Daemon):
+    name = "anvil"
+
+    def launch(self, port: int = 0) -> Process:
+        # --quiet also keeps the dev accounts' keys out of the log.
+        options = ["--host", HOST, "--port", str(port), "--quiet", "--prune-history", "64"]
+        if self.group is None:
+            options += ["--state", "chain.json", "--state-interval", str(SAVE_SECONDS)]
+        return Process.spawn([find_anvil(), *options], self.log, self.group)
+
+    def _ready_port(self, process: Process, client: httpx.Client) -> int | None:
+        port = process.listening_port()
+        if port is None:
+            return None
+
+        def call(method: str, *params: object) -> Any:
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            return client.post(url_of(port), json=request).raise_for_status().json()["result"]
+
+        # A restart forgets that the clock was moved forward, and would stamp new blocks too early.
+        latest, pending = (
+            int(call("eth_getBlockByNumber", tag, False)["timestamp"], 16)
+            for tag in ("latest", "pending")
+        )
+        if pending < latest:
+            call("evm_setTime", latest)
+        return port
+
+
+class KuboDaemon(Daemon):
+    name = "kubo"
+
+    @property
+    def _repo(self) -> Path:
+        return self.folder / "ipfs"
+
+    def launch(self, port: int = 0) -> Process:
+        if not self._repo.exists():
+            self._create_repo()
+        self._configure(KUBO_LOOPBACK_ONLY | {"Addresses.API": f"/ip4/{HOST}/tcp/{port}"})
+        (self._repo / "api").unlink(missing_ok=True)  # a crash leaves the old address there
+        return self._spawn(self._repo, "daemon", "--migrate=false")
+
+    def _ready_port(self, process: Process, client: httpx.Client) -> int | None:
+        try:
+            port = int((self._repo / "api").read_text().rpartition("/")[2])
+        except FileNotFoundError:
+            return None
+        client.post(f"{url_of(port)}/api/v0/version").raise_for_status()
+        return port
+
+    def _create_repo(self) -> None:
+        """Under another name first, so that an interrupted start leaves no half-made repository."""
+        draft = self.folder / "ipfs.new"
+        shutil.rmtree(draft, ignore_errors=True)
+        init = self._spawn(draft, "init", "--profile=test", "--empty-repo")
+        try:
+            finished = init.wait(START_SECONDS)
+        finally:
+            init.stop(patience=0)
+        if not (finished and (draft / "config").exists()):
+            raise self._failure("could not create its repository")
+        draft.rename(self._repo)
+
+    def _configure(self, settings: dict[str, object]) -> None:
+        """Edit the file: `ipfs config` would take a process for each key."""
+        path = self._repo / "config"
+        config = json.loads(path.read_bytes())
+        for key, value in settings.items():
+            *sections, name = key.split(".")
+            section = config
+            for part in sections:
+                section = section.setdefault(part, {})
+            section[name] = value
+        draft = path.with_suffix(".new")
+        draft.touch(mode=0o600)  # it holds the peer's private key
+        draft.write_text(json.dumps(config, indent=2))
+        draft.replace(path)
+
+    def _spawn(self, repo: Path, *arguments: str) -> Process:
+        env = os.environ | {"IPFS_PATH": str(repo), "IPFS_TELEMETRY": "off"}
+        return Process.spawn([find_kubo(), *arguments], self.log, self.group, env)

@@ -1,0 +1,173 @@
+"""Anvil and Kubo as a pair: a temporary one, and the devnet that outlives the command."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import Field
+
+from fedmerit.devnet.daemons import HOST, AnvilDaemon, Daemon, KuboDaemon, url_of
+from fedmerit.devnet.process import Process
+from fedmerit.documents.base import Document
+from fedmerit.errors import FedmeritError, MalformedError
+
+# Waits for its input to close, which happens however its parent dies. Then it ends its own
+# process group, which holds only itself and the daemons, and removes their folder.
+_JANITOR = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; rm -rf -- \"$1\"; kill -KILL 0"
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    rpc: str
+    ipfs: str
+
+
+def _endpoints(ports: dict[str, int]) -> Endpoints:
+    return Endpoints(rpc=url_of(ports[AnvilDaemon.name]), ipfs=url_of(ports[KuboDaemon.name]))
+
+
+@contextmanager
+def temporary_daemons() -> Iterator[Endpoints]:
+    """A fresh chain and IPFS daemon that leave no process or folder behind."""
+    with ExitStack() as stack:
+        stack.enter_context(_exiting_on_sigterm())
+        folder = Path(tempfile.mkdtemp(prefix="fedmerit-")).resolve()
+        group = stack.enter_context(_janitor(folder))
+        processes: dict[Daemon, Process] = {}
+        for daemon in (AnvilDaemon(folder, group), KuboDaemon(folder, group)):
+            processes[daemon] = daemon.launch()
+            stack.callback(processes[daemon].stop, patience=0)
+        yield _endpoints(
+            {daemon.name: daemon.wait_until_ready(process) for daemon, process in processes.items()}
+        )
+
+
+@contextmanager
+def _janitor(folder: Path) -> Iterator[int]:
+    """Yield a process group that is ended, and `folder` removed, even if we are killed."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _JANITOR, "fedmerit-janitor", folder],
+        env={"PATH": os.defpath},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    ) as janitor:
+        try:
+            yield janitor.pid
+        finally:
+            os.killpg(janitor.pid, signal.SIGKILL)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does, unless the program handles it already."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+class DevnetRecord(Document):
+    """By daemon name. Ports outlast a stop, so that the next start can take them again."""
+
+    processes: dict[str, Process] = Field(default_factory=dict)
+    ports: dict[str, int] = Field(default_factory=dict)
+    ready: bool = False
+
+
+class Devnet:
+    """The daemons that keep their chain and models in `folder`, and run until they are stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        # Beside the folder, so that it outlasts `erase`. Whoever holds it may take it again.
+        self.lock = FileLock(f"{self.folder}.lock")
+        self._daemons = (AnvilDaemon(self.folder), KuboDaemon(self.folder))
+        self._record_path = self.folder / "daemons.json"
+
+    @property
+    def logs(self) -> dict[str, Path]:
+        return {daemon.name: daemon.log for daemon in self._daemons}
+
+    def start(self) -> Endpoints:
+        """Start whichever daemon is not running, and return when both answer."""
+        with self.lock, _exiting_on_sigterm(), ExitStack() as undo:
+            self.folder.mkdir(exist_ok=True)
+            record = self._read()
+            processes = dict(record.processes)
+            for daemon in self._daemons:
+                if daemon.name in processes and processes[daemon.name].alive():
+                    continue
+                processes[daemon.name] = daemon.launch(_if_free(record.ports.get(daemon.name, 0)))
+                undo.callback(processes[daemon.name].stop)
+                # Recorded at once, so that `stop` finds it even if we are killed while waiting.
+                self._write(DevnetRecord(processes=processes, ports=record.ports))
+            ports = {
+                daemon.name: daemon.wait_until_ready(processes[daemon.name])
+                for daemon in self._daemons
+            }
+            self._write(DevnetRecord(processes=processes, ports=ports, ready=True))
+            undo.pop_all()
+        return _endpoints(ports)
+
+    def running(self) -> Endpoints | None:
+        """The endpoints, if both daemons run."""
+        record = self._read()
+        if record.ready and all(process.alive() for process in record.processes.values()):
+            return _endpoints(record.ports)
+        return None
+
+    def stop(self) -> bool:
+        """Stop the daemons, keep their data, and say whether any was running."""
+        with self.lock:
+            stopped = [process.stop() for process in self._read().processes.values()]
+        return any(stopped)
+
+    def erase(self) -> None:
+        """Stop the daemons and remove the folder, with all that is in it."""
+        with self.lock:
+            self.stop()
+            if self.folder.exists():
+                shutil.rmtree(self.folder)
+
+    def _read(self) -> DevnetRecord:
+        try:
+            return DevnetRecord.from_bytes(self._record_path.read_bytes())
+        except FileNotFoundError:
+            return DevnetRecord()
+        except MalformedError as error:
+            raise FedmeritError(
+                f"{self._record_path} is {error}. Stop the devnet's anvil and ipfs processes, "
+                "if they run, and remove that file."
+            ) from None
+
+    def _write(self, record: DevnetRecord) -> None:
+        draft = self._record_path.with_suffix(".new")
+        draft.write_bytes(record.to_bytes())
+        draft.replace(self._record_path)
+
+
+def _if_free(port: int) -> int:
+    """`port` if nothing listens on it, otherwise 0, which asks for any free one."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return 0
+    return port

@@ -1,0 +1,231 @@
+"""A client for Kubo's HTTP API that keeps our daemon's faults apart from the content's."""
+
+import hashlib
+import ipaddress
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from fedmerit.documents.cid import digest_of_cid
+from fedmerit.errors import (
+    InputError,
+    MalformedError,
+    TooLargeError,
+    UnavailableError,
+    UnreachableError,
+)
+from fedmerit.ipfs.unixfs import ADD_PARAMETERS, cid_of, read_root
+
+CHECK_SECONDS = 10.0
+ADD_SECONDS = 120.0
+MAX_BLOCK_BYTES = 4 * 2**20  # the limit on a whole Bitswap message, so no peer sends a larger one
+MAX_REPLY_BYTES = 2**16
+
+T = TypeVar("T")
+
+
+class _NotDeliveredError(Exception):
+    """Kubo took the command and could not complete it."""
+
+
+class Kubo:
+    """One daemon's API. Threads may share an instance, and with it its open connections."""
+
+    def __init__(self, url: str) -> None:
+        address = _parse_url(url)
+        # A hosted endpoint's key may be in the user part or the path, so messages show neither.
+        self._name = f"{address.scheme}://{address.netloc.decode()}"
+        path = address.path.rstrip("/").removesuffix("/api/v0") + "/api/v0/"
+        self._client = httpx.Client(
+            base_url=self._name + path,
+            auth=(address.username, address.password) if address.userinfo else None,
+            trust_env=not _is_loopback(address.host),
+        )
+
+    def check(self) -> None:
+        """Raise `UnreachableError` unless a Kubo daemon answers."""
+        self._check(CHECK_SECONDS)
+
+    def add(self, content: bytes) -> str:
+        """Store and pin `content`, and return its CID."""
+        cid = cid_of(content)
+        options = ADD_PARAMETERS | {"pin": "true", "quieter": "true"}
+        try:
+            added = self._json("add", options, ADD_SECONDS, upload=content).get("Hash")
+        except _NotDeliveredError as error:
+            raise self._unreachable(f"could not store a file ({error})") from None
+        if added != cid:
+            raise self._unreachable(f"stored {cid} as {added!r}")
+        return cid
+
+    def fetch(self, cid: str, max_bytes: int, timeout: float) -> bytes:
+        """The bytes that hash to `cid`, within `timeout` seconds. Fetching does not pin."""
+        return self._from_peers(cid, timeout, lambda until: self._download(cid, max_bytes, until))
+
+    def pin(self, cid: str, timeout: float) -> None:
+        """Keep `cid` through garbage collection. Fetch it first: pinning has no size limit."""
+
+        def add_pin(until: float) -> None:
+            if cid not in self._json("pin/add", {"arg": cid}, _left(until)).get("Pins", []):
+                raise _NotDeliveredError
+
+        self._from_peers(cid, timeout, add_pin)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _from_peers(self, cid: str, timeout: float, work: Callable[[float], T]) -> T:
+        """Do work that may wait for peers. They get the blame only if our daemon still answers."""
+        deadline = time.monotonic() + timeout
+        # The last part of the time is kept for asking the daemon whether it is alive.
+        until = deadline - min(timeout / 3, 2.0)
+        try:
+            return _finish_by(until, lambda: work(until))
+        except (_NotDeliveredError, TimeoutError):
+            self._check(_left(deadline))
+        raise UnavailableError(f"no IPFS peer delivered {cid} within {timeout:g} s")
+
+    def _download(self, cid: str, max_bytes: int, until: float) -> bytes:
+        # The root block is read here, not through files/stat, so that a verdict of "malformed"
+        # rests on bytes that hash to the CID and never on the wording of a daemon's error.
+        block = self._call("block/get", {"arg": cid}, _left(until), MAX_BLOCK_BYTES)
+        if hashlib.sha256(block).digest() != digest_of_cid(cid):
+            raise self._unreachable(f"returned other bytes than those of block {cid}")
+        root = read_root(block)
+        if root is None:
+            raise MalformedError(f"{cid} is not a file")
+        if root.size > max_bytes:
+            raise TooLargeError(f"{cid} has {root.size:,} bytes; the limit is {max_bytes:,}")
+        content = root.chunk
+        if len(content) < root.size:
+            options = {"arg": cid, "length": str(root.size)}
+            content = self._call("cat", options, _left(until), root.size)
+        # When a block is missing, Kubo still answers 200 and just ends the body early.
+        if len(content) < root.size:
+            raise _NotDeliveredError
+        if cid_of(content) != cid:
+            raise MalformedError(f"{cid} was not added with fedmerit's IPFS parameters")
+        return content
+
+    def _check(self, seconds: float) -> None:
+        try:
+            reply = _finish_by(
+                time.monotonic() + seconds, lambda: self._json("version", {}, seconds)
+            )
+        except TimeoutError:
+            raise self._unreachable("did not answer in time") from None
+        except _NotDeliveredError as error:
+            raise self._unreachable(f"is failing ({error})") from None
+        if not {"Version", "Repo"} <= reply.keys():
+            raise self._unreachable("is not Kubo's API")
+
+    def _json(
+        self, command: str, options: dict[str, str], seconds: float, upload: bytes | None = None
+    ) -> dict[str, Any]:
+        body = self._call(command, options, seconds, MAX_REPLY_BYTES, upload)
+        try:
+            return dict(json.loads(body))
+        except (ValueError, TypeError):
+            raise self._unreachable("is not Kubo's API") from None
+
+    def _call(
+        self,
+        command: str,
+        options: dict[str, str],
+        seconds: float,
+        max_bytes: int,
+        upload: bytes | None = None,
+    ) -> bytes:
+        """The reply's body, cut off at `max_bytes`."""
+        until = time.monotonic() + seconds
+        with (
+            self._transport_errors(),
+            self._client.stream(
+                "POST",
+                command,
+                # Kubo gets the limit too, or it would go on searching after we have left.
+                params=options | {"timeout": f"{seconds:.3f}s"},
+                files=None if upload is None else {"file": upload},
+                timeout=seconds,
+            ) as response,
+        ):
+            # Kubo reports a failed command as 500. Any other status is some other server's.
+            if response.status_code not in (200, 500):
+                raise self._unreachable(f"answered HTTP {response.status_code}")
+            if response.status_code == 500:
+                reason = _read(response, MAX_REPLY_BYTES, until).decode(errors="replace")
+                raise _NotDeliveredError(repr(reason.strip()[:200]))
+            return _read(response, max_bytes, until)
+
+    @contextmanager
+    def _transport_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.ReadTimeout:
+            raise _NotDeliveredError("timed out") from None
+        except httpx.HTTPError as error:
+            raise self._unreachable(f"did not answer ({error})") from None
+
+    def _unreachable(self, problem: str) -> UnreachableError:
+        return UnreachableError(
+            f"IPFS at {self._name} {problem}. Check that Kubo runs and that this is its API "
+            "address (usually port 5001), or start a local one with `fedmerit devnet up`."
+        )
+
+
+def _read(response: httpx.Response, max_bytes: int, until: float) -> bytes:
+    body = bytearray()
+    for part in response.iter_bytes():
+        body += part
+        if len(body) > max_bytes:
+            del body[max_bytes:]
+            break
+        if time.monotonic() > until:
+            raise _NotDeliveredError("timed out")
+    return bytes(body)
+
+
+def _left(until: float) -> float:
+    """Never zero, which Kubo would not take as a limit."""
+    return max(until - time.monotonic(), 0.001)
+
+
+def _finish_by(until: float, work: Callable[[], T]) -> T:
+    """Return `work()`, or raise `TimeoutError`. httpx limits each read, but not their sum."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # Not an executor's thread: the interpreter would wait for that after Ctrl-C.
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result(_left(until))
+
+
+def _parse_url(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url)
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    without_credentials = url.rpartition("@")[2]
+    raise InputError(
+        f"{without_credentials!r} is not an IPFS API URL. Give one such as http://127.0.0.1:5001."
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,1 +1,5 @@
 """Bit-exact fusion of updates."""
+
+from fedmerit.aggregator.weighted import fuse
+
+__all__ = ["fuse"]

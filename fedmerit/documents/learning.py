@@ -1,19 +1,71 @@
 """The parts of a spec that say what is trained, how, and how it is scored."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedmerit.documents.base import Record
+from fedmerit.documents.terms import MAX_TRAINERS
+
+MAX_EVALUATIONS = 65_536
+MAX_STEPS = 10**9
 
 
 class Model(Record):
     kind: str = Field("linear", description="linear or mlp; for images also cnn or resnet20.")
+    hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = Field(
+        (64,),
+        min_length=1,
+        max_length=32,
+        description="The widths of the mlp's hidden layers. Other kinds ignore it.",
+    )
 
 
 class Training(Record):
-    learning_rate: float = Field(0.1, gt=0, description="The step size of local training.")
+    learning_rate: float = Field(
+        0.1, gt=0, le=1000, description="The first step size of a round. It then falls to zero."
+    )
+    momentum: float = Field(0.0, ge=0, lt=1, description="SGD's momentum, reset every round.")
+    weight_decay: float = Field(0.0, ge=0, le=1000, description="The L2 penalty on weights.")
+    epochs: int = Field(
+        5, ge=1, le=10_000, description="Passes over a member's rows in a round, up to max_steps."
+    )
+    max_steps: int = Field(
+        50, ge=1, le=MAX_STEPS, description="The most steps that a member takes in a round."
+    )
+    batch_size: int = Field(32, ge=2, le=2**20, description="Rows a step.")
+    max_batch_size: int = Field(
+        512,
+        ge=2,
+        le=2**20,
+        description="A member whose epochs do not fit in max_steps takes larger batches, up to "
+        "this size.",
+    )
 
 
 class Scoring(Record):
-    rule: Literal["merit", "paper"] = Field("merit", description='"merit" or "paper".')
+    rule: Literal["merit", "paper"] = Field(
+        "merit",
+        description='"merit" scores clipped updates by validation loss. "paper" scores them by '
+        "accuracy, as FLBS does, and is easy to game.",
+    )
+    evaluations: int = Field(
+        256,
+        gt=MAX_TRAINERS,
+        le=MAX_EVALUATIONS,
+        description="The most coalitions measured for a round's scores. K trainers get exact "
+        "Shapley values if this is 2^K or more, and sampled ones otherwise.",
+    )
+    truncation: float = Field(
+        0.01,
+        ge=0,
+        le=1,
+        description='"paper" only: a sampled order is cut once its accuracy stays within this '
+        "fraction of the accuracy of all trainers together.",
+    )
+    truncation_run: int = Field(
+        6,
+        ge=1,
+        le=MAX_TRAINERS,
+        description='"paper" only: for how many trainers in a row it must stay there.',
+    )

@@ -1,0 +1,75 @@
+"""An evaluator's report: what it measured, and the scores and weights that follow from that."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedmerit.documents.base import Cid, Document, Record
+from fedmerit.documents.learning import MAX_EVALUATIONS
+from fedmerit.documents.terms import MAX_TRAINERS
+
+SCORE_ONE = 10**9
+"""Scores, utilities, losses and accuracies are integers in this unit."""
+WEIGHT_ONE = 2**30
+"""The new model is w + sum(weight / WEIGHT_ONE * (update - w))."""
+
+Fixed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Game = Literal["plain", "average"]
+"""Each update of a coalition S weighs 1/K in the plain game, and 1/|S| in an average."""
+Method = Literal["exact"] | Annotated[int, Field(ge=1)]
+"""Exact Shapley values, or the number of orders that were sampled."""
+WhyKept = Literal["nothing_to_score", "no_gain"]
+
+
+class LeftOut(Record):
+    """Why an update was not scored. Judges compare the kind; the reason is for people."""
+
+    kind: Literal["unavailable", "too_large", "malformed", "dropped", "not_finite"]
+    reason: str
+
+
+class Entry(Record):
+    """One revealed update. If it is left out, all its numbers are 0."""
+
+    member: int = Field(ge=0)
+    update: Cid
+    left_out: LeftOut | None = None
+    clip: int = Field(0, ge=0, le=WEIGHT_ONE)
+    """What the update was scaled by before it was scored."""
+    score: Fixed = 0
+    parts: tuple[Fixed, Fixed, Fixed] = (0, 0, 0)
+    """The Shapley value in the rule's own game, then two places that are always 0."""
+    weight: int = Field(0, ge=0, lt=2**32)
+    """The update's weight in the new model, with `clip` folded in."""
+
+
+class Measured(Record):
+    """One line of the coalition table."""
+
+    game: Game
+    coalition: int = Field(ge=0, lt=2**MAX_TRAINERS)
+    """Bit i stands for the i-th entry among those that are not left out."""
+    utility: Fixed
+
+
+class Report(Document):
+    round: int = Field(ge=0)
+    seed: str = Field(pattern=r"^([0-9a-f]{2})*$")
+    base_model: Cid
+    entries: tuple[Entry, ...] = Field(max_length=MAX_TRAINERS)
+    table: tuple[Measured, ...] = Field(max_length=MAX_EVALUATIONS + MAX_TRAINERS)
+    method: Method
+    model_kept: WhyKept | None
+    """Why every weight is 0, if so."""
+    fixed_accuracy: Fixed
+    fixed_loss: Fixed
+
+    @property
+    def accuracy(self) -> float:
+        """Of the new model, on the validation set."""
+        return self.fixed_accuracy / SCORE_ONE
+
+    @property
+    def loss(self) -> float:
+        """Of the new model, on the validation set."""
+        return self.fixed_loss / SCORE_ONE

@@ -1,0 +1,78 @@
+"""Models and encoded rows as safetensors, a format that cannot carry code."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.schema import Schema
+from fedmerit.errors import MalformedError
+
+Tensors = dict[str, NDArray[Any]]
+
+_HEADER_BYTES = 16_384
+_HEADER_BYTES_PER_TENSOR = 256
+
+
+def tensors_to_bytes(tensors: Tensors, metadata: dict[str, str] | None = None) -> bytes:
+    """Equal tensors give equal bytes, provided that `metadata` has at most one key."""
+    # safetensors copies raw memory, whatever an array's strides.
+    dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    return safetensors.numpy.save(dense, metadata)
+
+
+def tensors_from_bytes(content: bytes, like: Tensors | None = None) -> Tensors:
+    """With `like`, the tensors must be finite and have its names, shapes and types."""
+    try:
+        tensors = dict(sorted(safetensors.numpy.load(content).items()))
+    except (SafetensorError, KeyError, ValueError) as error:
+        # KeyError is a type that NumPy lacks, and ValueError a shape that it cannot hold.
+        raise MalformedError(f"not readable as safetensors: {str(error)[:200]!r}") from None
+    if like is not None:
+        _check_like(tensors, like)
+    return tensors
+
+
+def size_limit(like: Tensors) -> int:
+    """The most bytes that a model or an update with this layout may take."""
+    return _HEADER_BYTES + sum(
+        _HEADER_BYTES_PER_TENSOR + len(name) + tensor.nbytes for name, tensor in like.items()
+    )
+
+
+def rows_to_bytes(rows: Rows) -> bytes:
+    return tensors_to_bytes({"x": rows.x, "y": rows.y})
+
+
+def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
+    tensors = tensors_from_bytes(content)
+    count = tensors["y"].size if "y" in tensors else 0
+    like: Tensors = {
+        "x": np.broadcast_to(np.float32(0), (count, *schema.input_shape)),
+        "y": np.broadcast_to(np.int64(0), (count,)),
+    }
+    _check_like(tensors, like)
+    if count == 0:
+        raise MalformedError("there are no rows")
+    if tensors["y"].min() < 0 or tensors["y"].max() >= len(schema.classes):
+        raise MalformedError(f"a label is not one of the spec's {len(schema.classes)} classes")
+    return Rows(x=tensors["x"], y=tensors["y"])
+
+
+def _check_like(tensors: Tensors, like: Tensors) -> None:
+    if missing := like.keys() - tensors.keys():
+        raise MalformedError(f"tensor {min(missing)!r} is missing")
+    if extra := tensors.keys() - like.keys():
+        raise MalformedError(f"tensor {reprlib.repr(min(extra))} does not belong")
+    for name, tensor in tensors.items():
+        expected = like[name]
+        if tensor.shape != expected.shape:
+            raise MalformedError(f"tensor {name!r} has shape {tensor.shape}, not {expected.shape}")
+        if tensor.dtype != expected.dtype:
+            raise MalformedError(f"tensor {name!r} has type {tensor.dtype}, not {expected.dtype}")
+        if not np.isfinite(tensor).all():
+            raise MalformedError(f"tensor {name!r} holds NaN or infinity")

@@ -1,0 +1,36 @@
+"""An update: a trainer's model and its claims about how it was made, in one file."""
+
+import json
+
+from pydantic import Field
+
+from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.learning import Training
+from fedmerit.documents.tensors import Tensors, tensors_from_bytes, tensors_to_bytes
+from fedmerit.errors import MalformedError
+
+# All claims share one key, since safetensors writes several keys in random order.
+_CLAIMS_KEY = "fedmerit"
+
+
+class UpdateClaims(Document):
+    round: int = Field(ge=0)
+    member: int = Field(ge=0)
+    base_model: Cid
+    training: Training
+    data_hash: Digest
+    code_hash: Digest
+
+
+def update_to_bytes(tensors: Tensors, claims: UpdateClaims) -> bytes:
+    return tensors_to_bytes(tensors, {_CLAIMS_KEY: claims.to_bytes().decode()})
+
+
+def update_from_bytes(content: bytes, like: Tensors) -> tuple[Tensors, UpdateClaims]:
+    tensors = tensors_from_bytes(content, like)
+    # safetensors has checked the header by now, but it reads metadata only from files on disk.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    claims = (header.get("__metadata__") or {}).get(_CLAIMS_KEY)
+    if claims is None:
+        raise MalformedError("the update carries no claims")
+    return tensors, UpdateClaims.from_bytes(claims.encode())

@@ -1,0 +1,89 @@
+"""Loss and accuracy as integers, and how far a claim about either is from a measurement.
+
+Distances are in tolerances: 1 is as far as floating point alone may carry two honest judges apart.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.documents.report import SCORE_ONE
+from fedmerit.evaluator.rule import Metric
+
+LOSS_TOLERANCE = 1e-5
+"""As a fraction of 1 + the loss."""
+MARGIN_TOLERANCE = 1e-4
+"""A row may count either way if its top two outputs are this close, relative to 1 + the largest."""
+
+
+class Reading(Protocol):
+    @property
+    def utility(self) -> int:
+        """More is better."""
+
+    def distance(self, claim: int) -> float:
+        """How far a claimed utility is from this one. Infinite if no model could have it."""
+
+    def drift(self, other: Any) -> float:
+        """How far another reading of the same model and metric is from this one."""
+
+
+class Loss:
+    """Mean cross-entropy. The utility is its negative."""
+
+    def __init__(self, logits: NDArray[Any], labels: NDArray[np.int64]) -> None:
+        # NumPy reduces over a few long rows much faster than over many short ones.
+        by_class = logits.T.astype(np.float64, order="C")
+        by_class -= by_class.max(axis=0)
+        losses = np.log(np.exp(by_class).sum(axis=0)) - by_class[labels, np.arange(len(labels))]
+        self.utility = -round(float(losses.mean()) * SCORE_ONE)
+
+    def distance(self, claim: int) -> float:
+        return abs(claim - self.utility) / (LOSS_TOLERANCE * (SCORE_ONE - self.utility))
+
+    def drift(self, other: "Loss") -> float:
+        return self.distance(other.utility)
+
+
+class Accuracy:
+    def __init__(self, logits: NDArray[Any], labels: NDArray[np.int64]) -> None:
+        self._logits, self._labels = logits, labels
+        self._correct = int((logits.argmax(axis=1) == labels).sum())
+        self.utility = self._utility_of(self._correct)
+
+    def distance(self, claim: int) -> float:
+        """The widest margin among the rows that would have to flip for the claim to be true."""
+        rows = len(self._labels)
+        claimed = -(-claim * rows // SCORE_ONE)
+        if not 0 <= claimed <= rows or self._utility_of(claimed) != claim:
+            return inf
+        fewer, more = sorted((claimed, self._correct))
+        flipped = np.sort(self._margins)[::-1][fewer:more]
+        return float(np.abs(flipped).max(initial=0))
+
+    def drift(self, other: "Accuracy") -> float:
+        return float(np.abs(self._margins - other._margins).max())
+
+    def _utility_of(self, correct: int) -> int:
+        return correct * SCORE_ONE // len(self._labels)
+
+    @cached_property
+    def _margins(self) -> NDArray[np.float64]:
+        """For each row, by how many tolerances its label leads the best other class."""
+        logits = self._logits.astype(np.float64)
+        scale = MARGIN_TOLERANCE * (1 + np.abs(logits).max(axis=1))
+        at_label = (np.arange(len(logits)), self._labels)
+        own = logits[at_label]
+        logits[at_label] = -inf
+        margins: NDArray[np.float64] = (own - logits.max(axis=1)) / scale
+        return margins
+
+
+METRICS: dict[Metric, Callable[[NDArray[Any], NDArray[np.int64]], Reading]] = {
+    "loss": Loss,
+    "accuracy": Accuracy,
+}

@@ -1,0 +1,28 @@
+"""The FLBS paper's rule: Shapley values of the accuracy of plain averages."""
+
+from fractions import Fraction
+
+from fedmerit.documents.learning import Scoring
+from fedmerit.documents.report import WEIGHT_ONE
+from fedmerit.evaluator.rule import Mix, Outcome, Rule, Table
+from fedmerit.evaluator.shapley import Truncation, estimate
+
+
+def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outcome:
+    seen: dict[int, int] = {}
+
+    def accuracy(coalition: int) -> int:
+        seen[coalition] = table(Mix("average", coalition))
+        return seen[coalition]
+
+    truncation = Truncation(Fraction(str(scoring.truncation)), scoring.truncation_run)
+    game = estimate(accuracy, trainers, scoring.evaluations, seed, truncation)
+    best = max(
+        seen.keys() - {0},
+        key=lambda coalition: (seen[coalition], coalition.bit_count(), -coalition),
+        default=0,
+    )
+    return Outcome([round(value) for value in game.values], game.method, Mix("average", best))
+
+
+PAPER = Rule(metric="accuracy", clip=lambda lengths: [WEIGHT_ONE] * len(lengths), decide=_decide)

@@ -1,0 +1,16 @@
+"""Values that are finite, but that no training produces. Every judge finds the same ones."""
+
+from fedmerit.documents.learning import MAX_STEPS
+from fedmerit.documents.tensors import Tensors
+
+
+def impossible_value(base: Tensors, update: Tensors) -> str | None:
+    """What is wrong with an update that has the right layout, if anything is."""
+    for name, tensor in sorted(update.items()):
+        if name.endswith(".running_var") and (tensor < 0).any():
+            return f"tensor {name!r} holds a negative variance"
+        if name.endswith(".num_batches_tracked"):
+            steps = int(tensor) - int(base[name])
+            if not 0 <= steps <= MAX_STEPS:
+                return f"counter {name!r} claims {steps} steps"
+    return None

@@ -1,0 +1,44 @@
+"""A model's outputs, computed in batches so that memory does not grow with the rows."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import Tensors
+from fedmerit.models.registry import load_network
+
+_INPUTS_PER_BATCH = 2**17
+
+
+def predict_classes(
+    plan: Plan, tensors: Tensors, x: NDArray[np.float32], device: str = "cpu"
+) -> NDArray[np.int64]:
+    """For each row, an index into the schema's classes."""
+    classes: NDArray[np.int64] = Predictor(plan, tensors, x, device).logits(tensors).argmax(axis=1)
+    return classes
+
+
+class Predictor:
+    """Runs many models of one layout on the same rows, in the precision of `like`."""
+
+    def __init__(self, plan: Plan, like: Tensors, x: NDArray[np.float32], device: str) -> None:
+        self._network = load_network(plan, like, device).eval()
+        self._state = self._network.state_dict()
+        self._dtype = next(self._network.parameters()).dtype
+        rows_per_batch = max(1, _INPUTS_PER_BATCH // prod(x.shape[1:]))
+        self._batches = _as_tensor(x).to(device).split(rows_per_batch)
+
+    @torch.no_grad()
+    def logits(self, tensors: Tensors) -> NDArray[Any]:
+        for name, tensor in tensors.items():
+            self._state[name].copy_(_as_tensor(tensor))
+        outputs = [self._network(batch.to(self._dtype)) for batch in self._batches]
+        return torch.cat(outputs).cpu().numpy()
+
+
+def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))

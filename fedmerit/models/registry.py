@@ -1,0 +1,79 @@
+"""From a spec's model kind to a torch network, and between a network and its tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import Tensors
+from fedmerit.errors import InputError
+from fedmerit.models.cnn import cnn
+from fedmerit.models.dense import linear, mlp
+from fedmerit.models.resnet import resnet20
+
+MAX_PARAMETERS = 250_000_000
+
+
+@dataclass(frozen=True)
+class Kind:
+    build: Callable[[Plan], nn.Module]
+    """The network's last layer is linear, and named `output`."""
+    needs_images: bool = False
+
+
+KINDS = {
+    "linear": Kind(linear),
+    "mlp": Kind(mlp),
+    "cnn": Kind(cnn, needs_images=True),
+    "resnet20": Kind(resnet20, needs_images=True),
+}
+
+
+def check_model(plan: Plan) -> None:
+    """Refuse a model that cannot be built for the plan's data."""
+    _skeleton(plan)
+
+
+def layout(plan: Plan) -> Tensors:
+    """Zeros with the names, shapes and types of the plan's model."""
+    return {
+        name: np.zeros(tensor.shape, np.float32 if tensor.is_floating_point() else np.int64)
+        for name, tensor in _skeleton(plan).state_dict().items()
+    }
+
+
+def load_network(plan: Plan, tensors: Tensors, device: str) -> nn.Module:
+    """A network that holds a copy of `tensors`."""
+    # TF32 keeps 10 bits, so a judge on a GPU would disagree with one on a CPU.
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    network = _skeleton(plan)
+    state = {name: torch.tensor(tensor, device=device) for name, tensor in tensors.items()}
+    network.load_state_dict(state, assign=True)
+    return network
+
+
+def tensors_of(network: nn.Module) -> Tensors:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def _skeleton(plan: Plan) -> nn.Module:
+    """The network with no values, so it takes no memory and draws no random numbers."""
+    name = plan.model.kind
+    if name not in KINDS:
+        raise InputError(f"there is no model kind {name!r}; choose one of {', '.join(KINDS)}")
+    if KINDS[name].needs_images and plan.data.image is None:
+        others = " or ".join(other for other, kind in KINDS.items() if not kind.needs_images)
+        raise InputError(f"model kind {name!r} needs images, but the data is a table; use {others}")
+    with torch.device("meta"):
+        network = KINDS[name].build(plan)
+    parameters = sum(tensor.numel() for tensor in network.parameters())
+    if parameters > MAX_PARAMETERS:
+        raise InputError(
+            f"the {name} model would have {parameters:,} parameters, and the limit is "
+            f"{MAX_PARAMETERS:,}; use fewer inputs or a narrower model.hidden"
+        )
+    return network

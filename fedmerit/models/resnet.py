@@ -1,0 +1,47 @@
+"""ResNet-20, after He et al., "Deep Residual Learning for Image Recognition"."""
+
+from collections import OrderedDict
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedmerit.documents.spec import Plan
+
+
+def resnet20(plan: Plan) -> nn.Module:
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        conv=nn.Conv2d(plan.data.input_shape[0], 16, 3, padding=1, bias=False),
+        norm=nn.BatchNorm2d(16),
+        relu=nn.ReLU(),
+        stage1=_stage(16, 16),
+        stage2=_stage(16, 32),
+        stage3=_stage(32, 64),
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        output=nn.Linear(64, len(plan.data.classes)),
+    )
+    return nn.Sequential(layers)
+
+
+def _stage(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        _Block(inputs, outputs), _Block(outputs, outputs), _Block(outputs, outputs)
+    )
+
+
+class _Block(nn.Module):
+    """A block that adds channels also halves the image. Its shortcut has no parameters."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.added = outputs - inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, 2 if self.added else 1, padding=1, bias=False)
+        self.norm1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
+        self.norm2 = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual = self.norm2(self.conv2(functional.relu(self.norm1(self.conv1(x)))))
+        if self.added:
+            x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added))
+        return functional.relu(x + residual)

@@ -1,0 +1,48 @@
+"""What a judge is given for a round, and what it concludes about a report."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from fedmerit.documents.report import LeftOut
+from fedmerit.documents.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Submission:
+    member: int
+    cid: str
+    content: Tensors | LeftOut
+    """Tensors that have passed `update_from_bytes`, or why this judge has none."""
+
+
+@dataclass(frozen=True)
+class RoundInputs:
+    number: int
+    seed: bytes
+    base_cid: str
+    base: Tensors
+    submissions: tuple[Submission, ...]
+    """One for each revealed update, in trainer order."""
+
+
+class Verdict(IntEnum):
+    """In order of gravity. Of several findings, the gravest stands."""
+
+    SOUND = 0
+    """Within half a tolerance everywhere: sign."""
+    CLOSE = 1
+    """Within one tolerance: neither sign nor uphold a challenge."""
+    CONTESTED = 2
+    """The judges differ through nobody's provable fault: redo the round without blame."""
+    OFF = 3
+    """Within two tolerances: uphold a challenge, but do not raise one."""
+    WRONG = 4
+    """Beyond two tolerances, or an exact mismatch: challenge."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    reason: str
+    contested: tuple[int, ...] = ()
+    """The members whose updates the judges differ about."""

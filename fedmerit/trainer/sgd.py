@@ -1,0 +1,81 @@
+"""One member's training in one round."""
+
+from collections.abc import Iterator
+from math import ceil
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedmerit.documents.learning import Training
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import Tensors
+from fedmerit.errors import InputError
+from fedmerit.models.registry import load_network, tensors_of
+
+_MAX_GRADIENT = 1.0
+"""Gradients are cut to this length, so that an outlier or a wide table cannot derail a round."""
+
+
+def train(
+    plan: Plan, model: Tensors, rows: Rows, round_number: int, member: int, device: str = "cpu"
+) -> Tensors:
+    """The model after this member's turn. The same arguments give the same batches."""
+    if len(rows) == 0:
+        raise InputError("there are no rows to train on; give a file with at least one")
+    training = plan.training
+    network = load_network(plan, model, device).train()
+    generator = np.random.default_rng([plan.seed, round_number, member])
+    steps, batch_size = schedule(training, len(rows))
+    parameters = list(network.parameters())
+    velocities = [torch.zeros_like(parameter) for parameter in parameters]
+    batches = _batches(len(rows), batch_size, generator)
+    for step in range(steps):
+        batch = next(batches)
+        x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
+        gradients = torch.autograd.grad(nn.functional.cross_entropy(network(x), y), parameters)
+        # Ending on small steps keeps the last batches' noise out of the member's score.
+        rate = training.learning_rate * (1 - step / steps)
+        _descend(parameters, gradients, velocities, rate, training)
+    return tensors_of(network)
+
+
+def schedule(training: Training, rows: int) -> tuple[int, int]:
+    """The steps and the batch size of a member with this many rows."""
+    visits = training.epochs * rows
+    wanted = max(
+        training.batch_size, min(ceil(visits / training.max_steps), training.max_batch_size)
+    )
+    # BatchNorm cannot train on a single row.
+    batch_size = max(2, min(wanted, rows))
+    return min(ceil(visits / batch_size), training.max_steps), batch_size
+
+
+def _batches(rows: int, size: int, generator: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    """Full batches, cut from one shuffled epoch after another."""
+    waiting = np.empty(0, np.int64)
+    while True:
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, generator.permutation(rows)])
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+@torch.no_grad()
+def _descend(
+    parameters: list[nn.Parameter],
+    gradients: tuple[torch.Tensor, ...],
+    velocities: list[torch.Tensor],
+    rate: float,
+    training: Training,
+) -> None:
+    """One step of SGD. `torch.optim` would cost every node seconds to import the compiler."""
+    length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
+    scale = _MAX_GRADIENT / max(length, _MAX_GRADIENT)
+    for parameter, gradient, velocity in zip(parameters, gradients, velocities, strict=True):
+        velocity.mul_(training.momentum).add_(gradient, alpha=scale)
+        if parameter.ndim > 1:
+            velocity.add_(parameter, alpha=training.weight_decay)
+        parameter.sub_(velocity, alpha=rate)

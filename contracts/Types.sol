@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
+
+// Bounds every loop over the members of a round.
+uint256 constant MAX_SEATS = 64;
+uint256 constant BASIS_POINTS = 10_000;
+
+enum Phase {
+    Open,
+    Commit,
+    Reveal,
+    Unseal,
+    Evaluate,
+    Aggregate,
+    Review,
+    Vote,
+    Ended
+}
+
+enum Kind {
+    Training,
+    Closing
+}
+
+enum Outcome {
+    Finished,
+    NoQuorum,
+    Void,
+    Unfinished
+}
+
+enum Ending {
+    None,
+    Completed,
+    Cancelled,
+    NeverStarted,
+    TooFewMembers,
+    NoQuorum,
+    Expired
+}
+
+enum Standing {
+    None,
+    Active,
+    Away, // benched for missed duties; may resume
+    Benched, // for good
+    Left
+}
+
+enum Step {
+    None,
+    Seated,
+    Committed,
+    Revealed
+}
+
+enum Claim {
+    Evaluation,
+    Model,
+    Availability
+}
+
+enum Ballot {
+    Abstain,
+    Uphold,
+    Dismiss
+}
+
+/// @notice Fixed at creation. A CID is the 32-byte digest of a CIDv1 (dag-pb, SHA-256).
+struct Terms {
+    uint16 rounds;
+    uint8 trainers; // 0: every member trains in every round
+    uint8 quorum;
+    bool stopWithoutQuorum;
+    bool closingRound;
+    uint16 closingShare; // basis points of the members' pot
+    uint32 trainTime;
+    uint32 revealTime;
+    uint32 judgeTime;
+    uint32 minReview;
+    uint16 minMembers;
+    uint16 maxMembers;
+    IERC20 token;
+    uint32 joinTime;
+    uint32 lifetime;
+    address sink;
+    uint128 budget;
+    uint128 fee; // for each judge of each finished round, out of the budget
+    uint128 stake;
+    uint128 bond; // the part of its stake that a challenger puts at risk
+    uint128 sealBond; // deposited beside the budget; lost if the test set stays sealed
+    bytes32 spec;
+    bytes32 firstModel;
+    bytes32 seed;
+    bytes32 allowList; // Merkle root; 0: anyone may join
+    bytes32 testSeal; // keccak256(CID, salt); 0: no test set
+}
+
+/// @notice What a member states when it joins.
+struct Application {
+    bytes name;
+    bool trains;
+    bool verifies;
+    bytes32 consent; // the spec's CID
+    bytes32 encryptionKey;
+    bytes32 dataHash;
+    bytes32 claims; // CID of the member's claims about its data and code
+}
+
+/// @notice Names the state that a transaction was made for, so that it cannot land on another.
+struct Ticket {
+    uint32 round;
+    uint8 attempt;
+    bytes32 inputs;
+}
+
+/// @notice One member's result in one round, in billionths. Only `paid` moves money; the rest
+/// explain it. Training: the plain game, the novel game, 0. Closing: micro, macro, loss.
+struct Score {
+    int64 paid;
+    int64 first;
+    int64 second;
+    int64 third;
+}
+
+/// @notice Scores summed over training rounds. 80 bits hold 65,535 rounds of any int64.
+struct Totals {
+    int80 paid;
+    int80 first;
+    int80 second;
+}
+
+struct Member {
+    address account;
+    Standing standing;
+    bool trains;
+    bool verifies;
+    bool leaving;
+    uint8 missStreak;
+    uint8 misses;
+    Step step;
+    uint32 stepRound;
+    bytes32 submission; // the commitment, then the revealed CID
+    Totals totals;
+    uint128 stake;
+    uint128 fees;
+    uint128 bounties;
+    uint32 leftIn;
+    uint32 tracedIn;
+    uint32 votedIn;
+    bytes name;
+}
+
+struct Round {
+    uint32 number;
+    uint8 attempt;
+    Phase phase;
+    Kind kind;
+    uint40 deadline;
+    uint40 expiry;
+    uint32 evaluator;
+    uint32 aggregator;
+    uint8 seatCount;
+    uint16 due;
+    uint16 acted;
+    bool confirmed;
+    uint64 contested; // a bit for each seat
+    uint64 dropped;
+    uint32 draws;
+    bytes32 inputs; // a running hash of all that the task has decided
+    bytes32 seed;
+    bytes32 reveals;
+    bytes32 model;
+    bytes32 report;
+    bytes32 candidate;
+}
+
+struct Dispute {
+    uint32 number;
+    uint32 challenger;
+    Claim claim;
+    Phase raisedIn;
+    uint64 contested;
+    uint16 voters;
+    uint16 cast;
+    uint16 upheld;
+    uint16 dismissed;
+}
+
+struct Ledger {
+    uint128 positiveScores;
+    uint128 fees;
+    uint16 finishedRounds;
+    bool closingFinished;
+    bool sealBondLost;
+    uint32 tallied; // members whose reward is counted in `rewards`
+    uint128 positiveTraces;
+    uint128 rewards;
+    uint256 forfeits;
+}
+
+/// @notice A running shuffle. Those before `cursor` have had their turn in this lap.
+struct Pool {
+    uint32[] order;
+    uint256 cursor;
+    mapping(uint32 id => Place) places;
+}
+
+struct Place {
+    uint32 position; // from 1
+    uint32 turnsOwed;
+}
+
+struct State {
+    Terms terms;
+    address initiator;
+    uint64 createdIn;
+    Ending ending;
+    uint32 memberCount; // ids run from 1 to this
+    uint16 activeCount;
+    uint16 dualCount; // active members that both train and verify
+    uint32 tracedCount;
+    Round round;
+    uint32[MAX_SEATS] seats;
+    uint32[MAX_SEATS] weights;
+    Dispute dispute;
+    Ledger ledger;
+    Pool trainers;
+    Pool evaluators;
+    Pool aggregators;
+    uint32[] reporters; // who revealed activations in the closing round
+    bytes32 testSet;
+    mapping(address account => uint32 id) ids;
+    mapping(uint32 id => Member) members;
+    mapping(uint32 round => mapping(uint32 id => Score)) scores;
+    mapping(bytes32 challenge => bool) raised;
+    mapping(address account => uint256) withdrawn;
+}

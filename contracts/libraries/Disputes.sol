@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {ITask} from "../ITask.sol";
+import {Ballot, Claim, Dispute, Member, Phase, Round, Standing, State} from "../Types.sol";
+import {Phases} from "./Phases.sol";
+import {Roster} from "./Roster.sol";
+import {Rounds} from "./Rounds.sol";
+
+/// @title Challenges, votes and their consequences
+/// @dev Nobody can leave, resume or be benched during a vote, so the voters stay fixed.
+library Disputes {
+    using Phases for Round;
+
+    uint256 private constant MAX_POINTER_BYTES = 256;
+    // A liar whose accomplice challenges it still loses three quarters.
+    uint128 private constant BOUNTY_DIVISOR = 4;
+
+    function challenge(
+        State storage s,
+        uint32 id,
+        Claim claim,
+        uint64 contested,
+        bytes calldata pointer
+    ) public {
+        Round storage round = s.round;
+        Phase phase = round.phase;
+        if (phase != Phase.Review && (phase != Phase.Aggregate || claim == Claim.Model)) {
+            revert ITask.WrongPhase(phase);
+        }
+        _requireVerifier(s.members[id]);
+        if (contested >> round.seatCount != 0) revert ITask.NoSuchSeat(round.seatCount);
+        if (pointer.length > MAX_POINTER_BYTES) {
+            revert ITask.BadLength(pointer.length, MAX_POINTER_BYTES);
+        }
+        bytes32 key = keccak256(abi.encode(round.number, round.attempt, id, claim));
+        if (s.raised[key]) revert ITask.AlreadyChallenged();
+
+        s.raised[key] = true;
+        s.dispute = Dispute({
+            number: s.dispute.number + 1,
+            challenger: id,
+            claim: claim,
+            raisedIn: phase,
+            contested: claim == Claim.Availability ? contested : 0,
+            voters: uint16(s.evaluators.order.length),
+            cast: 0,
+            upheld: 0,
+            dismissed: 0
+        });
+        emit ITask.Challenged(round.number, round.attempt, id, claim, s.dispute.contested, pointer);
+        round.enter(Phase.Vote, s.terms.judgeTime, keccak256(abi.encode(key, contested)));
+        vote(s, id, Ballot.Uphold);
+    }
+
+    function vote(State storage s, uint32 id, Ballot ballot) public {
+        Dispute storage dispute = s.dispute;
+        _requireVerifier(s.members[id]);
+        if (s.members[id].votedIn == dispute.number) revert ITask.AlreadyVoted();
+
+        s.members[id].votedIn = dispute.number;
+        ++dispute.cast;
+        if (ballot == Ballot.Uphold) ++dispute.upheld;
+        else if (ballot == Ballot.Dismiss) ++dispute.dismissed;
+        emit ITask.Voted(s.round.number, id, ballot);
+
+        uint256 majority = dispute.voters / 2 + 1;
+        uint256 open = dispute.voters - dispute.cast;
+        if (dispute.upheld >= majority) _uphold(s);
+        else if (dispute.dismissed >= majority) _dismiss(s);
+        else if (dispute.upheld + open < majority && dispute.dismissed + open < majority) lapse(s);
+    }
+
+    /// @notice With no majority nobody is to blame, and the result is not trusted either.
+    function lapse(State storage s) public {
+        emit ITask.DisputeClosed(s.round.number, s.round.attempt, Ballot.Abstain);
+        Rounds.redo(s, 0);
+    }
+
+    /// @dev The aggregator signs the evaluation by aggregating, and the evaluator signs the model
+    /// by confirming.
+    function _uphold(State storage s) private {
+        Round storage round = s.round;
+        Dispute storage dispute = s.dispute;
+        emit ITask.DisputeClosed(round.number, round.attempt, Ballot.Uphold);
+        if (dispute.claim != Claim.Availability) {
+            if (dispute.claim == Claim.Evaluation || round.confirmed) _slash(s, round.evaluator);
+            if (dispute.raisedIn == Phase.Review) _slash(s, round.aggregator);
+        }
+        Rounds.redo(s, dispute.contested);
+    }
+
+    /// @dev The interrupted phase starts anew, so a sham challenge cannot use up a watcher's time.
+    function _dismiss(State storage s) private {
+        Round storage round = s.round;
+        Dispute storage dispute = s.dispute;
+        emit ITask.DisputeClosed(round.number, round.attempt, Ballot.Dismiss);
+        if (dispute.claim != Claim.Availability) {
+            emit ITask.BondLost(round.number, dispute.challenger, s.terms.bond);
+            Roster.forfeit(s, dispute.challenger, s.terms.bond);
+        }
+        round.enter(dispute.raisedIn, round.confirmed ? s.terms.minReview : s.terms.judgeTime, 0);
+    }
+
+    function _slash(State storage s, uint32 id) private {
+        uint128 amount = s.members[id].stake;
+        uint128 bounty = amount / BOUNTY_DIVISOR;
+        s.members[id].stake -= bounty;
+        s.members[s.dispute.challenger].bounties += bounty;
+        emit ITask.Slashed(s.round.number, id, amount, bounty);
+        Roster.forfeit(s, id, amount - bounty);
+        Roster.bench(s, id, Standing.Benched); // also where the stake is zero
+    }
+
+    function _requireVerifier(Member storage member) private view {
+        if (!member.verifies || member.standing != Standing.Active) revert ITask.NotVerifier();
+    }
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {ITask} from "../ITask.sol";
+import {Kind, Member, Pool, Round, State, Step} from "../Types.sol";
+import {Roster} from "./Roster.sol";
+import {Shuffle} from "./Shuffle.sol";
+
+/// @title Draws a round's judges and trainers from its seed
+library Elections {
+    using Shuffle for Pool;
+
+    /// @notice Replaces one judge or both.
+    /// @return False if fewer than two verifiers remain.
+    function seatJudges(State storage s, bool evaluator, bool aggregator) public returns (bool) {
+        Round storage round = s.round;
+        uint32[2] memory former = [round.evaluator, round.aggregator];
+        if (evaluator) Roster.relieve(s, former[0]);
+        if (aggregator) Roster.relieve(s, former[1]);
+        if (s.evaluators.order.length < 2) return false;
+
+        if (evaluator) {
+            round.evaluator = _drawJudge(s, s.evaluators, aggregator ? 0 : former[1], former);
+        }
+        if (aggregator) round.aggregator = _drawJudge(s, s.aggregators, round.evaluator, former);
+        emit ITask.JudgesSeated(round.number, round.attempt, round.evaluator, round.aggregator);
+        return true;
+    }
+
+    /// @notice Seats everyone who trains, or as many of K as can be drawn beside the judges.
+    function seatTrainers(State storage s) public returns (uint32[] memory seated) {
+        // With `trainers == 0` a task has at most MAX_SEATS members.
+        seated = s.terms.trainers == 0 ? s.trainers.order : _drawTrainers(s);
+        for (uint256 i = 0; i < seated.length; ++i) {
+            s.seats[i] = seated[i];
+            Member storage member = s.members[seated[i]];
+            member.step = Step.Seated;
+            member.stepRound = s.round.number;
+        }
+        s.round.seatCount = uint8(seated.length);
+    }
+
+    function _drawTrainers(State storage s) private returns (uint32[] memory drawn) {
+        uint256 wanted = s.terms.trainers;
+        uint32[] memory busy = new uint32[](wanted + 2);
+        (busy[0], busy[1]) = (s.round.evaluator, s.round.aggregator);
+        uint256 count = 0;
+        for (; count < wanted; ++count) {
+            busy[count + 2] = s.trainers.draw(_random(s.round), busy);
+            if (busy[count + 2] == 0) break;
+        }
+        drawn = new uint32[](count);
+        for (uint256 i = 0; i < count; ++i) {
+            drawn[i] = busy[i + 2];
+        }
+    }
+
+    /// @dev Never the other judge. While there is a choice, not one of this round's former judges
+    /// and, where judges sit out, not one of its trainers.
+    function _drawJudge(State storage s, Pool storage pool, uint32 other, uint32[2] memory former)
+        private
+        returns (uint32 id)
+    {
+        bool sitOut = s.terms.trainers != 0 && s.round.kind == Kind.Training;
+        uint256 seats = sitOut ? s.round.seatCount : 0;
+        uint32[] memory busy = new uint32[](3 + seats);
+        (busy[0], busy[1], busy[2]) = (other, former[0], former[1]);
+        for (uint256 i = 0; i < seats; ++i) {
+            busy[3 + i] = s.seats[i];
+        }
+        uint256 random = _random(s.round);
+        id = pool.draw(random, busy);
+        if (id == 0) id = pool.draw(random, _firstOf(busy, 3));
+        if (id == 0) id = pool.draw(random, _firstOf(busy, 1));
+    }
+
+    function _firstOf(uint32[] memory ids, uint256 count) private pure returns (uint32[] memory few) {
+        few = new uint32[](count);
+        for (uint256 i = 0; i < count; ++i) {
+            few[i] = ids[i];
+        }
+    }
+
+    function _random(Round storage round) private returns (uint256) {
+        return uint256(keccak256(abi.encode(round.seed, ++round.draws)));
+    }
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {ITask} from "../ITask.sol";
+import {
+    BASIS_POINTS,
+    Kind,
+    Ledger,
+    MAX_SEATS,
+    Member,
+    Phase,
+    Score,
+    Standing,
+    State,
+    Terms,
+    Totals
+} from "../Types.sol";
+
+/// @title Who is owed what
+/// @notice Every share rounds down, and what is left over belongs to the initiator.
+library Payouts {
+    /// @notice Books the scores and fees of the round that has just become final.
+    function credit(State storage s) internal {
+        Ledger storage ledger = s.ledger;
+        uint32 number = s.round.number;
+        bool training = s.round.kind == Kind.Training;
+        uint256 sum = training ? ledger.positiveScores : ledger.positiveTraces;
+        for (uint256 i = 0; i < s.round.seatCount; ++i) {
+            Member storage member = s.members[s.seats[i]];
+            Score memory score = s.scores[number][s.seats[i]];
+            if (training) {
+                Totals memory was = member.totals;
+                member.totals =
+                    Totals(was.paid + score.paid, was.first + score.first, was.second + score.second);
+                sum = sum - _positive(was.paid) + _positive(was.paid + score.paid);
+            } else {
+                member.tracedIn = number;
+                sum += _positive(score.paid);
+            }
+        }
+        // At most 2^16 members with under 2^79 each.
+        if (training) ledger.positiveScores = uint128(sum);
+        else ledger.positiveTraces = uint128(sum);
+        if (training) ++ledger.finishedRounds;
+
+        uint128 fee = s.terms.fee;
+        s.members[s.round.evaluator].fees += fee;
+        s.members[s.round.aggregator].fees += fee;
+        ledger.fees += 2 * fee;
+    }
+
+    function forfeitSealBond(State storage s) internal {
+        s.ledger.sealBondLost = true;
+        s.ledger.forfeits += s.terms.sealBond;
+        emit ITask.SealBondLost(s.terms.sealBond);
+    }
+
+    /// @notice Adds up the next members' rewards. Once all are counted, the dust is known.
+    function tally(State storage s) internal {
+        Ledger storage ledger = s.ledger;
+        if (ledger.tallied == s.memberCount) return;
+        (ledger.tallied, ledger.rewards) = _tallyAhead(s);
+        emit ITask.Tallied(ledger.tallied, ledger.rewards);
+    }
+
+    /// @notice What `withdraw` would pay now.
+    function owed(State storage s, address account) internal view returns (uint256 amount) {
+        bool ended = s.round.phase == Phase.Ended;
+        uint32 id = s.ids[account];
+        if (id != 0) {
+            Member storage member = s.members[id];
+            amount = uint256(member.fees) + member.bounties;
+            // A leaver answers for its duties until the round in which it left is over.
+            bool gone = member.standing == Standing.Left
+                && (member.leftIn == 0 || member.leftIn < s.round.number);
+            if (ended || gone) amount += member.stake;
+            if (ended) amount += rewardDown(s, id);
+        }
+        if (ended && account == s.initiator) {
+            amount += refund(s) + (s.ledger.sealBondLost ? 0 : s.terms.sealBond);
+        }
+        if (account == s.terms.sink) amount += s.ledger.forfeits;
+        return amount - s.withdrawn[account];
+    }
+
+    /// @notice A member's reward if the task ended now.
+    function rewardDown(State storage s, uint32 id) internal view returns (uint256 reward) {
+        Ledger storage ledger = s.ledger;
+        Member storage member = s.members[id];
+        uint256 pot = potDown(s);
+        if (ledger.closingFinished && ledger.positiveTraces > 0) {
+            uint256 closingPot = pot * s.terms.closingShare / BASIS_POINTS;
+            uint256 trace = _positive(s.scores[member.tracedIn][id].paid);
+            reward = closingPot * trace / ledger.positiveTraces;
+            pot -= closingPot;
+        }
+        uint256 score = _positive(member.totals.paid);
+        if (score > 0) reward += pot * score / ledger.positiveScores;
+    }
+
+    /// @notice The part of the budget that goes back if the task ended now. The dust is in it when
+    /// one more tally completes the count, which is always so for up to MAX_SEATS members.
+    function refund(State storage s) internal view returns (uint256) {
+        (uint32 tallied, uint256 rewards) = _tallyAhead(s);
+        bool earned = s.ledger.positiveScores > 0 || s.ledger.positiveTraces > 0;
+        if (tallied < s.memberCount && earned) rewards = potDown(s);
+        return s.terms.budget - s.ledger.fees - rewards;
+    }
+
+    /// @notice The members' part of the budget, prorated by finished rounds.
+    function potDown(State storage s) internal view returns (uint256) {
+        return (s.terms.budget - mostFees(s.terms)) * s.ledger.finishedRounds / s.terms.rounds;
+    }
+
+    function mostFees(Terms storage terms) internal view returns (uint256) {
+        uint256 batches = terms.closingRound ? Math.ceilDiv(terms.maxMembers, MAX_SEATS) : 0;
+        return 2 * uint256(terms.fee) * (terms.rounds + batches);
+    }
+
+    function _tallyAhead(State storage s) private view returns (uint32 tallied, uint128 rewards) {
+        (tallied, rewards) = (s.ledger.tallied, s.ledger.rewards);
+        uint256 last = Math.min(tallied + MAX_SEATS, s.memberCount);
+        while (tallied < last) rewards += uint128(rewardDown(s, ++tallied));
+    }
+
+    function _positive(int256 value) private pure returns (uint256) {
+        return value > 0 ? uint256(value) : 0;
+    }
+}

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {ITask} from "../ITask.sol";
+import {Phase, Round} from "../Types.sol";
+
+/// @title The one way into a phase
+library Phases {
+    /// @param decided What the last phase settled. It makes all earlier tickets stale.
+    function enter(Round storage round, Phase phase, uint256 duration, bytes32 decided) internal {
+        round.phase = phase;
+        round.deadline = uint40(block.timestamp + duration);
+        round.inputs = keccak256(abi.encode(round.inputs, phase, decided));
+        emit ITask.PhaseEntered(round.number, round.attempt, phase, round.deadline);
+    }
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {ITask} from "../ITask.sol";
+import {Application, Member, Phase, Pool, Standing, State} from "../Types.sol";
+import {Shuffle} from "./Shuffle.sol";
+
+/// @title Who is a member, in what standing and with how much stake
+library Roster {
+    using Shuffle for Pool;
+
+    uint256 private constant MAX_NAME_BYTES = 64;
+    uint256 private constant MAX_PROOF_LENGTH = 32;
+    uint256 private constant FINE_DIVISOR = 100;
+    uint256 private constant MISSES_IN_A_ROW = 3;
+    // Caps all fines at a quarter of the stake.
+    uint256 private constant MISSES_IN_ALL = 25;
+
+    function admit(State storage s, Application calldata application, bytes32[] calldata proof)
+        public
+    {
+        if (s.round.phase != Phase.Open) revert ITask.WrongPhase(s.round.phase);
+        if (block.timestamp >= s.round.deadline) revert ITask.TooLate(s.round.deadline);
+        if (s.ids[msg.sender] != 0) revert ITask.AlreadyMember();
+        if (s.activeCount == s.terms.maxMembers) revert ITask.TaskFull(s.activeCount);
+        if (!_isAllowed(s, proof)) revert ITask.NotAllowed();
+        if (application.consent != s.terms.spec) revert ITask.WrongConsent(s.terms.spec);
+        if (!application.trains && !application.verifies) revert ITask.NoRole();
+        uint256 length = application.name.length;
+        if (length == 0 || length > MAX_NAME_BYTES) revert ITask.BadLength(length, MAX_NAME_BYTES);
+
+        uint32 id = ++s.memberCount;
+        s.ids[msg.sender] = id;
+        Member storage member = s.members[id];
+        member.account = msg.sender;
+        member.name = application.name;
+        member.trains = application.trains;
+        member.verifies = application.verifies;
+        member.stake = s.terms.stake;
+        _activate(s, id);
+        emit ITask.Joined(id, msg.sender, application);
+    }
+
+    function leave(State storage s, uint32 id) public {
+        Phase phase = s.round.phase;
+        // The voters of a dispute are fixed when it is raised.
+        if (phase == Phase.Vote || phase == Phase.Ended) revert ITask.WrongPhase(phase);
+        if (s.members[id].standing == Standing.Left) revert ITask.NotMember();
+
+        if (id == s.round.evaluator || id == s.round.aggregator) {
+            // A judge keeps its vote for as long as it can be slashed.
+            s.members[id].leaving = true;
+            emit ITask.LeaveRequested(id);
+        } else {
+            _depart(s, id);
+        }
+    }
+
+    function resume(State storage s, uint32 id) public {
+        Phase phase = s.round.phase;
+        if (phase == Phase.Vote || phase == Phase.Ended) revert ITask.WrongPhase(phase);
+        if (s.members[id].standing != Standing.Away) revert ITask.CannotResume();
+
+        s.members[id].missStreak = 0;
+        _activate(s, id);
+        emit ITask.Resumed(id);
+    }
+
+    /// @notice Ends a judge's term, and lets it go if it asked to leave.
+    function relieve(State storage s, uint32 id) public {
+        if (s.members[id].leaving) _depart(s, id);
+    }
+
+    function recordMiss(State storage s, uint32 id) public {
+        Member storage member = s.members[id];
+        uint128 fine = 0;
+        if (member.misses < MISSES_IN_ALL) {
+            ++member.misses;
+            ++member.missStreak;
+            fine = uint128(Math.min(s.terms.stake / FINE_DIVISOR, member.stake));
+        }
+        emit ITask.DutyMissed(s.round.number, id, s.round.phase, fine);
+        forfeit(s, id, fine);
+        if (member.misses == MISSES_IN_ALL) bench(s, id, Standing.Benched);
+        else if (member.missStreak >= MISSES_IN_A_ROW) bench(s, id, Standing.Away);
+    }
+
+    /// @notice Moves stake to the sink. Whoever keeps less than half is benched, so every active
+    /// member has something to lose, and can cover a bond.
+    function forfeit(State storage s, uint32 id, uint128 amount) public {
+        s.members[id].stake -= amount;
+        s.ledger.forfeits += amount;
+        if (2 * uint256(s.members[id].stake) < s.terms.stake) bench(s, id, Standing.Benched);
+    }
+
+    function bench(State storage s, uint32 id, Standing standing) public {
+        // Standings are ordered from best to worst, and a bench never improves one.
+        if (s.members[id].standing >= standing) return;
+        _deactivate(s, id, standing);
+        emit ITask.Benched(id, standing == Standing.Benched);
+    }
+
+    function canStart(State storage s) internal view returns (bool) {
+        uint256 needed = s.terms.trainers == 0
+            ? s.terms.quorum
+            : s.terms.trainers + Math.min(2, s.dualCount);
+        return s.activeCount >= s.terms.minMembers && s.evaluators.order.length >= 2
+            && s.trainers.order.length >= needed;
+    }
+
+    function _depart(State storage s, uint32 id) private {
+        _deactivate(s, id, Standing.Left);
+        s.members[id].leaving = false;
+        s.members[id].leftIn = s.round.number;
+        emit ITask.Left(id);
+    }
+
+    function _activate(State storage s, uint32 id) private {
+        Member storage member = s.members[id];
+        member.standing = Standing.Active;
+        ++s.activeCount;
+        if (member.trains && member.verifies) ++s.dualCount;
+        if (member.trains) s.trainers.add(id);
+        if (member.verifies) {
+            s.evaluators.add(id);
+            s.aggregators.add(id);
+        }
+    }
+
+    function _deactivate(State storage s, uint32 id, Standing standing) private {
+        Member storage member = s.members[id];
+        bool wasActive = member.standing == Standing.Active;
+        member.standing = standing;
+        if (!wasActive) return;
+        --s.activeCount;
+        if (member.trains && member.verifies) --s.dualCount;
+        if (member.trains) s.trainers.remove(id);
+        if (member.verifies) {
+            s.evaluators.remove(id);
+            s.aggregators.remove(id);
+        }
+    }
+
+    function _isAllowed(State storage s, bytes32[] calldata proof) private view returns (bool) {
+        // A member that collected forfeits would want them.
+        if (msg.sender == s.terms.sink || proof.length > MAX_PROOF_LENGTH) return false;
+        bytes32 root = s.terms.allowList;
+        // A leaf hashes 20 bytes and an inner node 64, so neither can pose as the other.
+        bytes32 leaf = keccak256(abi.encodePacked(msg.sender));
+        return root == 0 || MerkleProof.verifyCalldata(proof, root, leaf);
+    }
+}

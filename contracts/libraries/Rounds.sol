@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {ITask} from "../ITask.sol";
+import {
+    Ending,
+    Kind,
+    MAX_SEATS,
+    Member,
+    Outcome,
+    Phase,
+    Round,
+    Standing,
+    State,
+    Step
+} from "../Types.sol";
+import {Elections} from "./Elections.sol";
+import {Payouts} from "./Payouts.sol";
+import {Phases} from "./Phases.sol";
+import {Roster} from "./Roster.sol";
+
+/// @title What follows each phase, from the first round to the task's end
+library Rounds {
+    using Phases for Round;
+
+    uint256 private constant MAX_ATTEMPTS = 3;
+
+    /// @notice Opens whatever comes next: a training round, the closing round, or the end.
+    function next(State storage s) public {
+        if (s.round.kind == Kind.Closing) _nextBatch(s);
+        else if (s.round.number < s.terms.rounds) _openTraining(s);
+        else if (s.terms.closingRound && s.ledger.finishedRounds > 0) _openClosing(s);
+        else _stop(s, Ending.Completed);
+    }
+
+    /// @notice Moves on without those who let the deadline pass.
+    function timeOut(State storage s) public {
+        Round storage round = s.round;
+        Phase phase = round.phase;
+        if (phase == Phase.Open) {
+            end(s, Ending.NeverStarted);
+        } else if (phase == Phase.Commit) {
+            closeCommits(s);
+        } else if (phase == Phase.Reveal) {
+            closeReveals(s);
+        } else if (phase == Phase.Unseal) {
+            Payouts.forfeitSealBond(s);
+            openBatch(s);
+        } else if (phase == Phase.Evaluate) {
+            Roster.recordMiss(s, round.evaluator);
+            _openEvaluation(s, true, false);
+        } else if (phase == Phase.Aggregate) {
+            Roster.recordMiss(s, round.aggregator);
+            if (!Elections.seatJudges(s, false, true)) return end(s, Ending.TooFewMembers);
+            round.enter(Phase.Aggregate, s.terms.judgeTime, 0);
+        } else {
+            // Review: silence does not veto.
+            if (!round.confirmed) Roster.recordMiss(s, round.evaluator);
+            finish(s);
+        }
+    }
+
+    function closeCommits(State storage s) public {
+        Round storage round = s.round;
+        if (round.acted < round.due) _fineThoseAt(s, Step.Seated);
+        (round.due, round.acted) = (round.acted, 0);
+        if (round.due == 0) closeReveals(s);
+        else round.enter(Phase.Reveal, s.terms.revealTime, 0);
+    }
+
+    function closeReveals(State storage s) public {
+        Round storage round = s.round;
+        if (round.acted < round.due) _fineThoseAt(s, Step.Committed);
+        round.seed = keccak256(abi.encode(round.seed, round.number));
+
+        if (round.kind == Kind.Closing) {
+            if (s.reporters.length == 0) _close(s, Outcome.NoQuorum);
+            else if (s.terms.testSeal == 0) openBatch(s);
+            else round.enter(Phase.Unseal, s.terms.judgeTime, 0);
+            return;
+        }
+        _keepSeatsWithUpdates(s);
+        if (round.seatCount >= s.terms.quorum) _openEvaluation(s, false, false);
+        else _close(s, Outcome.NoQuorum);
+    }
+
+    /// @notice Puts the next reporters of the closing round before new judges.
+    function openBatch(State storage s) public {
+        uint256 first = s.tracedCount;
+        uint256 count = Math.min(MAX_SEATS, s.reporters.length - first);
+        for (uint256 i = 0; i < count; ++i) {
+            s.seats[i] = s.reporters[first + i];
+        }
+        s.round.seatCount = uint8(count);
+        s.tracedCount = uint32(first + count);
+        _openEvaluation(s, true, true);
+    }
+
+    /// @notice Has new judges evaluate the same reveals. A seat contested twice is dropped.
+    function redo(State storage s, uint64 contested) public {
+        Round storage round = s.round;
+        if (round.attempt == MAX_ATTEMPTS) return _close(s, Outcome.Void);
+        ++round.attempt;
+        round.dropped |= round.contested & contested;
+        round.contested |= contested;
+        _openEvaluation(s, true, true);
+    }
+
+    /// @notice Makes the round's result final.
+    function finish(State storage s) public {
+        s.round.model = s.round.candidate;
+        Payouts.credit(s);
+        _close(s, Outcome.Finished);
+    }
+
+    /// @notice Ends the task now. A round in progress does not count.
+    function end(State storage s, Ending ending) public {
+        if (s.round.phase != Phase.Open) _record(s, Outcome.Unfinished);
+        _stop(s, ending);
+    }
+
+    function _openTraining(State storage s) private {
+        Round storage round = s.round;
+        _reset(round);
+        if (!Elections.seatJudges(s, true, true)) return _abandon(s);
+        uint32[] memory trainers = Elections.seatTrainers(s);
+        if (trainers.length < s.terms.quorum) return _abandon(s);
+        emit ITask.RoundStarted(round.number, Kind.Training, trainers);
+        _openCommits(s, trainers.length);
+    }
+
+    /// @dev Nobody is seated: any active trainer may report, and none is fined for silence.
+    function _openClosing(State storage s) private {
+        _reset(s.round);
+        s.round.kind = Kind.Closing;
+        emit ITask.RoundStarted(s.round.number, Kind.Closing, new uint32[](0));
+        _openCommits(s, s.trainers.order.length);
+    }
+
+    function _nextBatch(State storage s) private {
+        if (s.tracedCount == s.reporters.length) {
+            s.ledger.closingFinished = true;
+            return _stop(s, Ending.Completed);
+        }
+        _reset(s.round);
+        emit ITask.RoundStarted(s.round.number, Kind.Closing, new uint32[](0));
+        openBatch(s);
+    }
+
+    function _reset(Round storage round) private {
+        ++round.number;
+        round.attempt = 1;
+        (round.seatCount, round.contested, round.dropped) = (0, 0, 0);
+    }
+
+    function _openCommits(State storage s, uint256 due) private {
+        Round storage round = s.round;
+        (round.due, round.acted) = (uint16(due), 0);
+        round.enter(Phase.Commit, s.terms.trainTime, keccak256(abi.encode(round.seed, round.model)));
+    }
+
+    /// @dev A judge that was benched since its election is replaced as well.
+    function _openEvaluation(State storage s, bool newEvaluator, bool newAggregator) private {
+        Round storage round = s.round;
+        newEvaluator = newEvaluator || s.members[round.evaluator].standing != Standing.Active;
+        newAggregator = newAggregator || s.members[round.aggregator].standing != Standing.Active;
+        if ((newEvaluator || newAggregator) && !Elections.seatJudges(s, newEvaluator, newAggregator)) {
+            return end(s, Ending.TooFewMembers);
+        }
+        round.confirmed = false;
+        bytes32 decided = keccak256(abi.encode(round.reveals, round.dropped, s.testSet));
+        round.enter(Phase.Evaluate, s.terms.judgeTime, decided);
+    }
+
+    function _fineThoseAt(State storage s, Step step) private {
+        for (uint256 i = 0; i < s.round.seatCount; ++i) {
+            if (s.members[s.seats[i]].step == step) Roster.recordMiss(s, s.seats[i]);
+        }
+    }
+
+    function _keepSeatsWithUpdates(State storage s) private {
+        uint8 kept = 0;
+        for (uint256 i = 0; i < s.round.seatCount; ++i) {
+            Member storage member = s.members[s.seats[i]];
+            if (member.step == Step.Revealed && member.submission != 0) s.seats[kept++] = s.seats[i];
+        }
+        s.round.seatCount = kept;
+    }
+
+    function _close(State storage s, Outcome outcome) private {
+        _record(s, outcome);
+        if (s.round.kind == Kind.Closing && outcome != Outcome.Finished) _stop(s, Ending.Completed);
+        else if (outcome == Outcome.NoQuorum && s.terms.stopWithoutQuorum) _stop(s, Ending.NoQuorum);
+        else next(s);
+    }
+
+    function _record(State storage s, Outcome outcome) private {
+        Round storage round = s.round;
+        bool finished = outcome == Outcome.Finished;
+        if (!finished) {
+            for (uint256 i = 0; i < round.seatCount; ++i) {
+                delete s.scores[round.number][s.seats[i]];
+            }
+        }
+        emit ITask.RoundClosed(round.number, outcome, round.model, finished ? round.report : bytes32(0));
+        uint32[2] memory judges = [round.evaluator, round.aggregator];
+        (round.evaluator, round.aggregator) = (0, 0);
+        for (uint256 i = 0; i < judges.length; ++i) {
+            if (s.members[judges[i]].leaving) Roster.relieve(s, judges[i]);
+        }
+    }
+
+    /// @dev For a round that cannot be opened.
+    function _abandon(State storage s) private {
+        _record(s, Outcome.Unfinished);
+        _stop(s, Ending.TooFewMembers);
+    }
+
+    function _stop(State storage s, Ending ending) private {
+        s.ending = ending;
+        s.round.enter(Phase.Ended, 0, 0);
+        emit ITask.Ended(ending);
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.30;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {Dispute, Ending, Ledger, Member, Phase, Round, Score, State, Step} from "../Types.sol";
+import {Payouts} from "./Payouts.sol";
+
+struct Seat {
+    uint32 member;
+    Step step;
+    bytes32 submission;
+    Score score; // the evaluator's, not yet final
+    uint32 weight;
+}
+
+/// @notice The phase, who is due and by when: all that a node needs to choose its next step.
+struct Status {
+    Round round;
+    Seat[] seats;
+    Dispute dispute;
+    Ending ending;
+    bytes32 testSet;
+    uint32 memberCount;
+    uint16 activeCount;
+    uint256 trainerCount;
+    uint256 verifierCount;
+    uint16 finishedRounds;
+    uint256 time;
+}
+
+struct Account {
+    uint32 id;
+    Member member;
+    Score trace; // from the closing round
+    uint256 reward; // final once the task has ended
+    uint256 owed;
+}
+
+struct Books {
+    Ledger ledger;
+    uint256 pot;
+    uint256 refund;
+}
+
+/// @title Everything that can be read from a task
+library Views {
+    uint256 private constant PAGE = 256;
+
+    function status(State storage s) public view returns (Status memory result) {
+        result.round = s.round;
+        result.seats = _seats(s);
+        result.dispute = s.dispute;
+        result.ending = s.ending;
+        result.testSet = s.testSet;
+        result.memberCount = s.memberCount;
+        result.activeCount = s.activeCount;
+        result.trainerCount = s.trainers.order.length;
+        result.verifierCount = s.evaluators.order.length;
+        result.finishedRounds = s.ledger.finishedRounds;
+        result.time = block.timestamp;
+    }
+
+    function account(State storage s, address owner) public view returns (Account memory result) {
+        uint32 id = s.ids[owner];
+        result.id = id;
+        result.member = s.members[id];
+        result.trace = s.scores[result.member.tracedIn][id];
+        result.reward = Payouts.rewardDown(s, id);
+        result.owed = Payouts.owed(s, owner);
+    }
+
+    function accounts(State storage s, uint32 skip) public view returns (Account[] memory page) {
+        page = new Account[](_pageLength(s, skip));
+        for (uint32 i = 0; i < page.length; ++i) {
+            page[i] = account(s, s.members[skip + i + 1].account);
+        }
+    }
+
+    function scores(State storage s, uint32 round, uint32 skip)
+        public
+        view
+        returns (Score[] memory page)
+    {
+        page = new Score[](_pageLength(s, skip));
+        if (round == s.round.number && s.round.phase != Phase.Ended) return page;
+        for (uint32 i = 0; i < page.length; ++i) {
+            page[i] = s.scores[round][skip + i + 1];
+        }
+    }
+
+    function books(State storage s) public view returns (Books memory) {
+        return Books(s.ledger, Payouts.potDown(s), Payouts.refund(s));
+    }
+
+    function _seats(State storage s) private view returns (Seat[] memory seats) {
+        seats = new Seat[](s.round.seatCount);
+        for (uint256 i = 0; i < seats.length; ++i) {
+            uint32 id = s.seats[i];
+            Member storage member = s.members[id];
+            Score memory score = s.scores[s.round.number][id];
+            seats[i] = Seat(id, member.step, member.submission, score, s.weights[i]);
+        }
+    }
+
+    function _pageLength(State storage s, uint32 skip) private view returns (uint256) {
+        return Math.min(PAGE, Math.saturatingSub(s.memberCount, skip));
+    }
+}

@@ -43,7 +43,10 @@ contract Task is ITask, ReentrancyGuard {
 
     /// @notice Joins with the stake, which the caller must have approved. The last member to join
     /// starts the task.
-    function join(Application calldata application, bytes32[] calldata proof) external nonReentrant {
+    function join(Application calldata application, bytes32[] calldata proof)
+        external
+        nonReentrant
+    {
         Roster.admit(_state, application, proof);
         if (_state.activeCount == _state.terms.maxMembers && Roster.canStart(_state)) {
             Rounds.next(_state);
@@ -132,9 +135,12 @@ contract Task is ITask, ReentrancyGuard {
 
     /// @notice Calls a vote of all verifiers. Any claim but `Availability` risks the bond.
     /// @param pointer What is wrong, in words.
-    function challenge(Ticket calldata ticket, Claim claim, uint64 contested, bytes calldata pointer)
-        external
-    {
+    function challenge(
+        Ticket calldata ticket,
+        Claim claim,
+        uint64 contested,
+        bytes calldata pointer
+    ) external {
         _require(ticket);
         Disputes.challenge(_state, _caller(), claim, contested, pointer);
     }

@@ -17,7 +17,8 @@ library Duties {
         Member storage member = s.members[id];
         bool due = round.kind == Kind.Training
             ? member.stepRound == round.number && member.step == Step.Seated
-            : member.stepRound != round.number && member.trains && member.standing == Standing.Active;
+            : member.stepRound != round.number && member.trains
+                && member.standing == Standing.Active;
         if (!due) revert ITask.NotDue();
 
         member.step = Step.Committed;
@@ -30,7 +31,9 @@ library Duties {
     function reveal(State storage s, uint32 id, bytes32 cid, bytes32 salt) internal {
         Round storage round = s.round;
         Member storage member = s.members[id];
-        if (member.stepRound != round.number || member.step != Step.Committed) revert ITask.NotDue();
+        if (member.stepRound != round.number || member.step != Step.Committed) {
+            revert ITask.NotDue();
+        }
         bytes32 opened = keccak256(abi.encode(address(this), round.number, msg.sender, cid, salt));
         if (opened != member.submission) revert ITask.WrongOpening();
 

@@ -74,7 +74,11 @@ library Elections {
         if (id == 0) id = pool.draw(random, _firstOf(busy, 1));
     }
 
-    function _firstOf(uint32[] memory ids, uint256 count) private pure returns (uint32[] memory few) {
+    function _firstOf(uint32[] memory ids, uint256 count)
+        private
+        pure
+        returns (uint32[] memory few)
+    {
         few = new uint32[](count);
         for (uint256 i = 0; i < count; ++i) {
             few[i] = ids[i];

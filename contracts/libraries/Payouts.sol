@@ -31,8 +31,9 @@ library Payouts {
             Score memory score = s.scores[number][s.seats[i]];
             if (training) {
                 Totals memory was = member.totals;
-                member.totals =
-                    Totals(was.paid + score.paid, was.first + score.first, was.second + score.second);
+                member.totals = Totals(
+                    was.paid + score.paid, was.first + score.first, was.second + score.second
+                );
                 sum = sum - _positive(was.paid) + _positive(was.paid + score.paid);
             } else {
                 member.tracedIn = number;

@@ -157,7 +157,8 @@ library Rounds {
     function _openCommits(State storage s, uint256 due) private {
         Round storage round = s.round;
         (round.due, round.acted) = (uint16(due), 0);
-        round.enter(Phase.Commit, s.terms.trainTime, keccak256(abi.encode(round.seed, round.model)));
+        bytes32 decided = keccak256(abi.encode(round.seed, round.model));
+        round.enter(Phase.Commit, s.terms.trainTime, decided);
     }
 
     /// @dev A judge that was benched since its election is replaced as well.
@@ -165,7 +166,8 @@ library Rounds {
         Round storage round = s.round;
         newEvaluator = newEvaluator || s.members[round.evaluator].standing != Standing.Active;
         newAggregator = newAggregator || s.members[round.aggregator].standing != Standing.Active;
-        if ((newEvaluator || newAggregator) && !Elections.seatJudges(s, newEvaluator, newAggregator)) {
+        bool replace = newEvaluator || newAggregator;
+        if (replace && !Elections.seatJudges(s, newEvaluator, newAggregator)) {
             return end(s, Ending.TooFewMembers);
         }
         round.confirmed = false;
@@ -183,15 +185,18 @@ library Rounds {
         uint8 kept = 0;
         for (uint256 i = 0; i < s.round.seatCount; ++i) {
             Member storage member = s.members[s.seats[i]];
-            if (member.step == Step.Revealed && member.submission != 0) s.seats[kept++] = s.seats[i];
+            if (member.step == Step.Revealed && member.submission != 0) {
+                s.seats[kept++] = s.seats[i];
+            }
         }
         s.round.seatCount = kept;
     }
 
     function _close(State storage s, Outcome outcome) private {
         _record(s, outcome);
+        bool stops = outcome == Outcome.NoQuorum && s.terms.stopWithoutQuorum;
         if (s.round.kind == Kind.Closing && outcome != Outcome.Finished) _stop(s, Ending.Completed);
-        else if (outcome == Outcome.NoQuorum && s.terms.stopWithoutQuorum) _stop(s, Ending.NoQuorum);
+        else if (stops) _stop(s, Ending.NoQuorum);
         else next(s);
     }
 
@@ -203,7 +208,8 @@ library Rounds {
                 delete s.scores[round.number][s.seats[i]];
             }
         }
-        emit ITask.RoundClosed(round.number, outcome, round.model, finished ? round.report : bytes32(0));
+        bytes32 report = finished ? round.report : bytes32(0);
+        emit ITask.RoundClosed(round.number, outcome, round.model, report);
         uint32[2] memory judges = [round.evaluator, round.aggregator];
         (round.evaluator, round.aggregator) = (0, 0);
         for (uint256 i = 0; i < judges.length; ++i) {

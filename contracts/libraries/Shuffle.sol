@@ -34,7 +34,7 @@ library Shuffle {
         if (!found) {
             (found, index) = _probe(pool, 0, cursor, random, busy);
             if (!found) return 0;
-            // Those still waiting are all busy, so there are few. They get this turn in the next lap.
+            // Those still waiting are all busy, and so are few. The next lap makes up their turn.
             for (uint256 i = cursor; i < size; ++i) {
                 ++pool.places[pool.order[i]].turnsOwed;
             }

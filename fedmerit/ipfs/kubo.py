@@ -24,6 +24,7 @@ from fedmerit.ipfs.unixfs import ADD_PARAMETERS, cid_of, read_root
 
 CHECK_SECONDS = 10.0
 ADD_SECONDS = 120.0
+RETRY_SECONDS = 0.25
 MAX_BLOCK_BYTES = 4 * 2**20  # the limit on a whole Bitswap message, so no peer sends a larger one
 MAX_REPLY_BYTES = 2**16
 
@@ -85,11 +86,16 @@ class Kubo:
         deadline = time.monotonic() + timeout
         # The last part of the time is kept for asking the daemon whether it is alive.
         until = deadline - min(timeout / 3, 2.0)
-        try:
-            return _finish_by(until, lambda: work(until))
-        except (_NotDeliveredError, TimeoutError):
+        # An early failure proves nothing: a daemon that is shutting down drops its searches while
+        # it still answers. So try again until the time is really up.
+        while True:
+            try:
+                return _finish_by(until, lambda: work(until))
+            except (_NotDeliveredError, TimeoutError):
+                time.sleep(min(RETRY_SECONDS, _left(until)))
             self._check(_left(deadline))
-        raise UnavailableError(f"no IPFS peer delivered {cid} within {timeout:g} s")
+            if time.monotonic() >= until:
+                raise UnavailableError(f"no IPFS peer delivered {cid} within {timeout:g} s")
 
     def _download(self, cid: str, max_bytes: int, until: float) -> bytes:
         # The root block is read here, not through files/stat, so that a verdict of "malformed"
@@ -167,7 +173,7 @@ class Kubo:
     def _transport_errors(self) -> Iterator[None]:
         try:
             yield
-        except httpx.ReadTimeout:
+        except httpx.TimeoutException:
             raise _NotDeliveredError("timed out") from None
         except httpx.HTTPError as error:
             raise self._unreachable(f"did not answer ({error})") from None
@@ -214,7 +220,8 @@ def _finish_by(until: float, work: Callable[[], T]) -> T:
 def _parse_url(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url)
-        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+        port_fits = address.port is None or 0 < address.port < 2**16
+        if address.scheme in ("http", "https") and address.host and port_fits:
             return address
     except (httpx.InvalidURL, UnicodeError):
         pass

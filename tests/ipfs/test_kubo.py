@@ -1,0 +1,233 @@
+import json
+import logging
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import psutil
+import pytest
+
+from fedmerit.devnet.daemons import KuboDaemon, url_of
+from fedmerit.devnet.network import temporary_daemons
+from fedmerit.errors import (
+    InputError,
+    MalformedError,
+    TooLargeError,
+    UnavailableError,
+    UnreachableError,
+)
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.ipfs.unixfs import ADD_PARAMETERS, CHUNK_BYTES, cid_of
+
+LIMIT = 2**22
+ABSENT = cid_of(b"nobody holds this")
+
+
+def api(url, command, upload=None, **params):
+    files = None if upload is None else {"file": upload}
+    reply = httpx.post(f"{url}/api/v0/{command}", params=params, files=files, trust_env=False)
+    return [json.loads(line) for line in reply.raise_for_status().text.splitlines()]
+
+
+def three_chunks(seed):
+    return random.Random(seed).randbytes(2 * CHUNK_BYTES + 100)
+
+
+def add_without_last_block(url, content):
+    cid = api(url, "add", content, pin="false", **ADD_PARAMETERS)[0]["Hash"]
+    api(url, "block/rm", arg=api(url, "refs", arg=cid)[-1]["Ref"])
+    return cid
+
+
+@contextmanager
+def stand_in(answer):
+    """A server on loopback that is not Kubo. `answer` is given each request's handler."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            answer(self)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield url_of(server.server_port)
+        finally:
+            server.shutdown()
+
+
+def reply(request, status, body):
+    request.send_response(status)
+    request.end_headers()
+    request.wfile.write(body)
+
+
+@pytest.fixture
+def kubo(endpoints):
+    with closing(Kubo(endpoints.ipfs)) as client:
+        yield client
+
+
+@pytest.fixture
+def own_daemon(tmp_path):
+    """A daemon that the test may end: its URL and its process."""
+    daemon = KuboDaemon(tmp_path)
+    process = daemon.launch()
+    try:
+        yield url_of(daemon.wait_until_ready(process)), psutil.Process(process.pid)
+    finally:
+        process.stop(patience=0)
+
+
+@pytest.mark.parametrize("size", [0, 1, CHUNK_BYTES, CHUNK_BYTES + 1, 5 * CHUNK_BYTES])
+def test_content_of_exactly_the_limit_comes_back_and_one_byte_more_is_refused(kubo, size):
+    content = random.Random(size).randbytes(size)
+    assert kubo.fetch(kubo.add(content), size, 30) == content
+    with pytest.raises(TooLargeError, match=f"has {size + 1:,} bytes"):
+        kubo.fetch(kubo.add(content + b"!"), size, 30)
+
+
+def test_threads_share_one_client(kubo):
+    contents = [three_chunks(seed) for seed in range(100, 116)]
+    with ThreadPoolExecutor(8) as pool:
+        fetched = pool.map(lambda content: kubo.fetch(kubo.add(content), LIMIT, 30), contents)
+        assert list(fetched) == contents
+
+
+def test_a_cid_that_no_peer_holds_is_unavailable(kubo):
+    with pytest.raises(UnavailableError, match=ABSENT):
+        kubo.fetch(ABSENT, LIMIT, 2)
+    with pytest.raises(UnavailableError, match=ABSENT):
+        kubo.pin(ABSENT, 2)
+
+
+def test_a_file_with_a_missing_block_is_unavailable_but_its_size_is_known(kubo, endpoints):
+    cid = add_without_last_block(endpoints.ipfs, three_chunks(1))
+    with pytest.raises(UnavailableError):
+        kubo.fetch(cid, LIMIT, 2)
+    with pytest.raises(TooLargeError):
+        kubo.fetch(cid, CHUNK_BYTES, 30)
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"wrap-with-directory": "true"}, "not a file"),
+        ({"raw-leaves": "true"}, "parameters"),
+        ({"chunker": "size-100000"}, "parameters"),
+    ],
+)
+def test_content_added_in_another_way_is_malformed(kubo, endpoints, options, problem):
+    cid = api(endpoints.ipfs, "add", three_chunks(2), **ADD_PARAMETERS | options)[-1]["Hash"]
+    with pytest.raises(MalformedError, match=problem):
+        kubo.fetch(cid, LIMIT, 30)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(b"\xff not protobuf", id="noise"),
+        pytest.param(b"\x0a\x09\x08\x02\x12\x03abc\x18\x01", id="understates its size"),
+    ],
+)
+def test_a_hand_made_block_is_malformed(kubo, endpoints, block):
+    cid = api(endpoints.ipfs, "block/put", block, **{"cid-codec": "dag-pb"})[0]["Key"]
+    with pytest.raises(MalformedError):
+        kubo.fetch(cid, 2, 30)
+
+
+def test_only_what_was_added_or_pinned_outlives_its_peer_and_garbage_collection(own_daemon):
+    url, _ = own_daemon
+    added, pinned, only_read = (three_chunks(seed) for seed in (3, 4, 5))
+    with closing(Kubo(url)) as ours:
+        ours.add(added)
+        with temporary_daemons() as peer, closing(Kubo(peer.ipfs)) as theirs:
+            api(url, "swarm/connect", arg=api(peer.ipfs, "id")[0]["Addresses"][0])
+            for content in (pinned, only_read):
+                assert ours.fetch(theirs.add(content), LIMIT, 30) == content
+            ours.pin(cid_of(pinned), 30)
+        api(url, "repo/gc")
+        for content in (added, pinned):
+            assert ours.fetch(cid_of(content), LIMIT, 30) == content
+        with pytest.raises(UnavailableError):
+            ours.fetch(cid_of(only_read), LIMIT, 2)
+
+
+@pytest.mark.parametrize("fault", ["kill", "terminate", "suspend"])
+@pytest.mark.parametrize("waiting_for", ["root", "last block"])
+def test_our_daemon_failing_during_a_fetch_is_not_blamed_on_peers(own_daemon, fault, waiting_for):
+    url, process = own_daemon
+    cid = ABSENT if waiting_for == "root" else add_without_last_block(url, three_chunks(6))
+    with closing(Kubo(url)) as client, ThreadPoolExecutor(1) as pool:
+        fetch = pool.submit(client.fetch, cid, LIMIT, 3 if fault == "suspend" else 60)
+        while not (api(url, "bitswap/wantlist")[0]["Keys"] or fetch.done()):
+            pass
+        getattr(process, fault)()
+        with pytest.raises(UnreachableError, match=url):
+            fetch.result()
+
+
+def test_a_dead_endpoint_is_named_without_its_credentials(own_daemon, caplog):
+    url, process = own_daemon
+    caplog.set_level(logging.DEBUG)
+    client = Kubo(url.replace("//", "//me:hunter2@"))
+    client.check()
+    process.kill()
+    process.wait()
+    for call in (client.check, lambda: client.add(b"x"), lambda: client.pin(ABSENT, 30)):
+        with pytest.raises(UnreachableError, match=f"{url} .*fedmerit devnet up") as raised:
+            call()
+        assert "hunter2" not in str(raised.value) + caplog.text
+
+
+@pytest.mark.parametrize(
+    ("status", "body"), [(200, b"<html>"), (200, b"{}"), (404, b""), (500, b"oops"), (502, b"")]
+)
+def test_a_server_that_is_not_kubo_is_unreachable(status, body):
+    with stand_in(lambda request: reply(request, status, body)) as url:
+        client = Kubo(url)
+        for call in (client.check, lambda: client.add(b""), lambda: client.fetch(ABSENT, 9, 30)):
+            with pytest.raises(UnreachableError, match=url):
+                call()
+
+
+def test_a_reply_that_drips_for_ever_does_not_hold_a_fetch():
+    over = threading.Event()
+
+    def drip(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+        while not over.wait(0.05):
+            request.wfile.write(b"z")
+
+    with stand_in(drip) as url, pytest.raises(UnreachableError, match="in time"):
+        Kubo(url).fetch(ABSENT, LIMIT, 0.5)
+    over.set()
+
+
+def test_loopback_does_not_go_through_a_proxy(endpoints, monkeypatch):
+    with stand_in(lambda request: reply(request, 502, b"")) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        with closing(Kubo(endpoints.ipfs + "/api/v0/")) as client:
+            assert client.add(b"direct") == cid_of(b"direct")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "127.0.0.1:5001",
+        "/ip4/127.0.0.1/tcp/5001",
+        "http://",
+        "http://127.0.0.1:99999",
+        "http://127.0.0.1:-1",
+        "http://me:hunter2@127.0.0.1:port",
+    ],
+)
+def test_a_malformed_url_is_bad_input(url):
+    with pytest.raises(InputError, match="not an IPFS API URL") as raised:
+        Kubo(url)
+    assert "hunter2" not in str(raised.value)

@@ -28,6 +28,7 @@ MAX_LINE_LENGTH = 2**22
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _BATCH_CELLS = 2**15
+_CONTENT = re.compile(r"[^\s-]")  # dashes alone are a rule under the header
 _TOTALS = re.compile(r"(grand )?(totals?|sum):?")
 _SAVE_AS_CSV = 'Save the table as "CSV UTF-8".'
 
@@ -142,11 +143,16 @@ def _rows(
         strict=True,
     )
     width, line = len(header.names), header.line
+    gap = last = 0
     try:
         header_row = next(reader)
         line = header.line + reader.line_num
         for row in reader:
-            if row != header_row and any(map(str.strip, row)):  # joined files repeat the header
+            if not any(map(_CONTENT.search, row)):
+                if len(row) == width and not gap:
+                    gap = line
+            elif row != header_row:  # files that were joined repeat it
+                last = line
                 if len(row) != width:
                     _check_width(path, line, row, header)
                     del row[width:]
@@ -157,6 +163,8 @@ def _rows(
             f"{path}, line {line}: a quote is misplaced or never closed, or a cell is too long "
             f"({error}). Mend that line."
         ) from None
+    if 0 < gap < last:  # predictions will not line up with the spreadsheet's rows
+        log.warning("%s: skipped rows with no values, the first on line %d", path, gap)
 
 
 def _check_width(path: Path, line: int, row: list[str], header: _Header) -> None:
@@ -173,7 +181,7 @@ def _collect(
     rows: Iterable[tuple[int, list[str]]], most: tuple[int, int]
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Pack rows into NumPy's strings, which take a quarter of the memory of Python's."""
-    cells = np.empty(most, np.dtypes.StringDType())
+    cells = np.empty(most, np.dtypes.StringDType(), order="F")
     lines = np.empty(len(cells), np.int64)
     rows, count = iter(rows), 0
     while batch := list(islice(rows, _BATCH_CELLS // most[1] + 1)):

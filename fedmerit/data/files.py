@@ -15,13 +15,13 @@ _ZIP = b"PK\x03\x04"
 _GZIP = b"\x1f\x8b"
 
 
-def read_table(path: Path, label: str, columns: Sequence[str] = ()) -> Table:
-    """`label` and `columns` are the names that the caller expects. The file need not have them."""
+def read_table(path: Path, label: str, columns: Sequence[str], *, labelled: bool) -> Table:
+    """`label` and `columns` are the names to look for. The file may turn out to lack them."""
     with reading(path):
         with path.open("rb") as file:
             start = file.read(len(_ZIP))
         if start == _ZIP:
-            return read_npz(path, label, columns)
+            return read_npz(path, label if labelled else None, columns)
         return read_delimited(path, [label, *columns], gzipped=start.startswith(_GZIP))
 
 

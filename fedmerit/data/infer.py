@@ -50,7 +50,7 @@ class _UnusableError(Exception):
 def infer_schema(path: Path, label: str) -> Schema:
     if not label.strip():
         raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
-    table = read_table(path, label)
+    table = read_table(path, label, (), labelled=True)
     label = table.names[table.index(label)]
     codes, texts = distinct(table.cells(label))
     labelled = np.array([name_key(text) not in MISSING for text in texts])[codes]
@@ -195,16 +195,19 @@ def _category_column(table: Table, name: str, counts: Counter[str]) -> CategoryC
     rows = counts.total()
     if sum(count for text, count in counts.items() if _DATE.fullmatch(name_key(text))) > rows / 2:
         raise _UnusableError("holds dates")
+    words = [text for text in counts if is_word(text)]
+    mostly_numbers = 0 < len(words) < len(counts) / 2
     named_id = bool(_ID_NAME.search(name))
     seldom_repeats = len(counts) > rows / 2 and (named_id or len(counts) > 20)
     if seldom_repeats or len(counts) == rows >= 10 or (named_id and len(counts) > MAX_CATEGORIES):
+        if mostly_numbers:
+            raise _UnusableError(f"mixes numbers with text such as {listed(words, 3)}")
         wordy = sum(text.count(" ") for text in counts) > 2 * len(counts)
         raise _UnusableError("looks like free text" if wordy else "looks like an identifier")
     start = f"{table.path}: column {quoted(name)}"
     if len(counts) > MAX_CATEGORIES:
         log.warning("%s keeps the commonest %d of %d values", start, MAX_CATEGORIES, len(counts))
-    words = [text for text in counts if is_word(text)]
-    if 0 < len(words) < len(counts) / 2:
+    if mostly_numbers:
         log.warning("%s counts as categories, not numbers, because of %s", start, listed(words, 3))
     commonest = sorted(counts, key=lambda text: (-counts[text], value_key(text)))
     return CategoryColumn(name=name, categories=_in_order(commonest[:MAX_CATEGORIES]))

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 MAX_ENCODED_VALUES = 2**31
 
 _ABSENT, _UNLISTED = -1, -2
+_FAR_SHARE = 0.05
+"""More clipped values than this are no longer the tail of a skewed column."""
 
 
 def load_rows(path: Path, schema: Schema) -> Rows:
@@ -57,7 +59,7 @@ def drop_unlabelled(table: Table, label: str, labelled: NDArray[np.bool_]) -> Ta
 
 def _open(path: Path, schema: Schema, *, labelled: bool) -> Table:
     names = [column.name for column in schema.columns]
-    table = read_table(path, schema.label, names)
+    table = read_table(path, schema.label, names, labelled=labelled)
     if schema.image and table.images is None:
         raise InputError(f"{path} holds a table, and the task is for images. Use an .npz of them.")
     if not schema.image and table.images is not None:
@@ -109,17 +111,19 @@ def _encode(table: Table, schema: Schema) -> NDArray[np.float32]:
 
 def _standardised(table: Table, column: NumberColumn) -> NDArray[np.float64]:
     with np.errstate(over="ignore"):
-        values = (read_numbers(table, column.name) - column.mean) / column.scale
+        values: NDArray[np.float64] = read_numbers(table, column.name) - column.mean
+        values /= column.scale
     if np.isnan(values).all():
         log.warning("%s: column %s has no values", table.path, quoted(column.name))
-    elif (far := np.abs(values) > CLIP).mean() > 0.05:
+    elif (far := np.abs(values) > CLIP).mean() > _FAR_SHARE or np.isinf(values).any():
         log.warning(
             "%s: far outside the validation set's range, in %d row(s) of %d; check the unit",
             table.where(column.name, int(np.argmax(far))),
             far.sum(),
             len(table),
         )
-    return np.nan_to_num(values.clip(-CLIP, CLIP))
+    values[np.isnan(values)] = 0
+    return values.clip(-CLIP, CLIP, out=values)
 
 
 def _categories(table: Table, column: CategoryColumn) -> NDArray[np.int64]:

@@ -16,13 +16,13 @@ from fedmerit.errors import InputError
 _REAL = "buif"
 
 
-def read_npz(path: Path, label: str, expected: Sequence[str]) -> Table:
-    """`y`, if there is one, becomes the column `label`; a 2-D `x` the columns x0, x1, ..."""
+def read_npz(path: Path, label: str | None, expected: Sequence[str]) -> Table:
+    """`y` becomes the column `label`, if one is wanted, and a 2-D `x` the columns x0, x1, ..."""
     with ZipFile(path) as archive:
         entries = archive.namelist()
-        if "x.npy" not in entries:
+        if absent := [name for name in ("xy" if label else "x") if f"{name}.npy" not in entries]:
             raise InputError(
-                f"{path} is an archive with no array 'x': it holds {listed(entries, 4)}. Save "
+                f"{path} has no array {absent[0]!r}: the archive holds {listed(entries, 4)}. Save "
                 'arrays with numpy.savez(file, x=x, y=y), and a spreadsheet as "CSV UTF-8".'
             )
         # The zipfile module never unpacks more than an entry declares.
@@ -32,13 +32,13 @@ def read_npz(path: Path, label: str, expected: Sequence[str]) -> Table:
                 "Use a part of it."
             )
         x = _read_array(path, archive, "x")
-        y = _read_array(path, archive, "y") if "y.npy" in entries else None
+        named = {label: _read_array(path, archive, "y")} if label else {}
     if x.dtype.kind not in _REAL or x.ndim not in (2, 3, 4) or not x.size:
         raise InputError(
             f"{path}: x is {x.dtype} of shape {x.shape}. It must hold at least one row of "
             "numbers, as (N, features), (N, H, W), (N, H, W, C) or (N, C, H, W)."
         )
-    names, columns = ([], []) if y is None else ([label], [_labels(path, y, len(x))])
+    names, columns = list(named), [_labels(path, y, len(x)) for y in named.values()]
     places = np.arange(len(x), dtype=np.int64)
     if x.ndim > 2:
         return Table(path, names, columns, places, "index", images=_channels_first(x))

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _NO_NUMBER = MISSING | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 20_000
 
 
@@ -90,10 +91,11 @@ def _decimal_mark(table: Table, name: str) -> str:
     if table.separator == "," and not marked.any():
         return "."
     marked |= _has(cells, ".")
-    if mark := next(_marks_shown(cells[marked]), None):
+    rows = np.flatnonzero(marked)[:_SAMPLE_ROWS].tolist()
+    if mark := next(_marks_shown(cells[rows]), None):
         return mark
     # What is left reads both ways, like 1.234, or is no number at all.
-    row = next((int(row) for row in np.flatnonzero(marked) if _is_ambiguous(cells[row])), None)
+    row = next((row for row in rows if _is_ambiguous(cells[row])), None)
     if row is None:
         return "."
     sample_rows = _SAMPLE_CELLS // len(table.columns) + 1

@@ -1,5 +1,6 @@
 """`task.toml`: the spec as a person reads and edits it."""
 
+import re
 import textwrap
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -22,23 +23,18 @@ _FORMAT = TaskFile.model_fields["format"].default
 
 def read_task_file(path: Path) -> TaskFile:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_DOCUMENT_BYTES + 1)
-        if len(content) > MAX_DOCUMENT_BYTES:
-            raise InputError(f"{path} is over a task file's limit of {MAX_DOCUMENT_BYTES:,} bytes.")
-        # Decimal keeps every digit of a token amount.
-        fields = tomllib.loads(content.decode("utf-8-sig"), parse_float=Decimal)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}. `fedmerit task init` writes a task file."
         ) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the task file as UTF-8.") from None
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Mend that place; text needs straight quotes, "
-            "and a path needs forward slashes."
-        ) from None
+    if len(text) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is over a task file's limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+    if not (fields := _parsed(path, text)):
+        raise InputError(f"{path} is empty. `fedmerit task init` writes a task file.")
     if isinstance(version := fields.get("format"), int) and version > _FORMAT:
         raise InputError(
             f"{path} has format = {version}, and this fedmerit reads format {_FORMAT}. "
@@ -102,10 +98,22 @@ def _item(value: Any, room: int | None = None) -> Item:
         inline.update({key: _item(part) for key, part in value if part is not None})
         return inline
     if isinstance(value, tuple):
-        array = tomlkit.value(f"[{', '.join(_item(entry).as_string() for entry in value)}]")
+        array = tomlkit.array(f"[{', '.join(_item(entry).as_string() for entry in value)}]")
         return array.multiline(room is not None and len(array.as_string()) > room)
     item: Item = tomlkit.item(value)
     return item
+
+
+def _parsed(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text, parse_float=Decimal)  # keeps every digit of a token amount
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = repr(text.split("\n")[int(place[1]) - 1][:_WIDTH]) if place else "it"
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Mend {line}; text needs straight quotes, a "
+            "number a decimal point, and a path forward slashes."
+        ) from None
 
 
 def _validated(fields: dict[str, Any], source: str) -> TaskFile:

@@ -1,0 +1,76 @@
+"""The compiled contracts that ship with the package, and values in their ABI."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import eth_abi.abi
+from eth_utils.abi import abi_to_signature, collapse_if_tuple
+from eth_utils.address import to_checksum_address
+from eth_utils.crypto import keccak
+from pydantic.alias_generators import to_snake
+
+Entry = dict[str, Any]
+"""A function, event or error of an ABI, or one of its parameters."""
+
+
+@cache
+def artifact(contract: str) -> dict[str, Any]:
+    return dict(json.loads((files(__package__) / "artifacts" / f"{contract}.json").read_bytes()))
+
+
+@cache
+def entries(contract: str, kind: str) -> dict[str, Entry]:
+    """By name, each with the `hash` of its signature."""
+    return {
+        entry["name"]: entry | {"hash": keccak(text=abi_to_signature(entry))}
+        for entry in artifact(contract)["abi"]
+        if entry["type"] == kind
+    }
+
+
+def encode(parameters: Sequence[Entry], values: Sequence[Any]) -> bytes:
+    """A struct is given as a mapping from its fields' names in snake case."""
+    plain = [_positional(*pair) for pair in zip(parameters, values, strict=True)]
+    return eth_abi.abi.encode(_types(parameters), plain)
+
+
+def decode(parameters: Sequence[Entry], data: bytes) -> list[Any]:
+    """A struct comes back as a dict, with its fields' names in snake case."""
+    values = eth_abi.abi.decode(_types(parameters), data)
+    return [_named(*pair) for pair in zip(parameters, values, strict=True)]
+
+
+def decode_fields(parameters: Sequence[Entry], data: bytes) -> dict[str, Any]:
+    names = (_field(parameter["name"]) for parameter in parameters)
+    return dict(zip(names, decode(parameters, data), strict=True))
+
+
+_field = cache(to_snake)
+
+
+def _types(parameters: Sequence[Entry]) -> list[str]:
+    return [collapse_if_tuple(parameter) for parameter in parameters]
+
+
+def _element(parameter: Entry) -> Entry:
+    return parameter | {"type": parameter["type"].removesuffix("[]")}
+
+
+def _positional(parameter: Entry, value: Any) -> Any:
+    if parameter["type"].endswith("[]"):
+        return [_positional(_element(parameter), one) for one in value]
+    if isinstance(value, Mapping):
+        return [_positional(part, value[_field(part["name"])]) for part in parameter["components"]]
+    return value
+
+
+def _named(parameter: Entry, value: Any) -> Any:
+    if parameter["type"].endswith("[]"):
+        return [_named(_element(parameter), one) for one in value]
+    if parameter["type"] == "tuple":
+        parts = zip(parameter["components"], value, strict=True)
+        return {_field(part["name"]): _named(part, one) for part, one in parts}
+    return to_checksum_address(value) if parameter["type"] == "address" else value

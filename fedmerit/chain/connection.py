@@ -1,0 +1,149 @@
+"""One JSON-RPC endpoint."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from eth_typing import ChecksumAddress, HexStr
+from eth_utils.address import is_checksum_address, is_hex_address, to_checksum_address
+from web3 import HTTPProvider, Web3
+from web3.eth import Eth
+from web3.exceptions import BadResponseFormat, ContractLogicError, Web3RPCError
+from web3.types import LogReceipt, RPCEndpoint
+
+from fedmerit.errors import FedmeritError, InputError, UnreachableError
+
+DEV_CHAIN_IDS = (31337, 1337)
+_TIMEOUT_SECONDS = 30
+_WIDEST_LOG_QUERY = 100_000
+
+
+class RefusedError(FedmeritError):
+    """The endpoint answered, with an error of its own."""
+
+
+class RawRevertError(FedmeritError):
+    def __init__(self, data: bytes) -> None:
+        super().__init__("The contract refused the call.")
+        self.data = data
+
+
+class Chain:
+    def __init__(self, url: str) -> None:
+        self.name = _public_name(url)
+        session = requests.Session()
+        session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
+        provider = HTTPProvider(
+            url, {"timeout": _TIMEOUT_SECONDS}, session, exception_retry_configuration=None
+        )
+        # Otherwise a contract could name a URL for us to fetch.
+        provider.global_ccip_read_enabled = False
+        self._web3 = Web3(provider, middleware=[])
+
+    @contextmanager
+    def eth(self) -> Iterator[Eth]:
+        """web3's calls, with their failures turned into ours."""
+        try:
+            yield self._web3.eth
+        except ContractLogicError as error:
+            raise RawRevertError(_revert_data(error.data)) from None
+        except Web3RPCError as error:
+            reply: Any = (error.rpc_response or {}).get("error", {})
+            raise RefusedError(
+                f"The chain at {self.name} refused a request: {reply.get('message', reply)}"
+            ) from None
+        except (requests.RequestException, json.JSONDecodeError, BadResponseFormat) as error:
+            problem = "did not answer"
+            if not isinstance(error, requests.ConnectionError | requests.Timeout):
+                problem = "did not answer as an Ethereum node does"
+            raise UnreachableError(
+                f"The chain's RPC endpoint at {self.name} {problem}. Check the address, or start "
+                "a local chain with `fedmerit devnet up`."
+            ) from None
+
+    def request(self, method: str, *parameters: object) -> Any:
+        """A method that web3 does not wrap."""
+        with self.eth():
+            return self._web3.manager.request_blocking(RPCEndpoint(method), parameters)
+
+    @cached_property
+    def id(self) -> int:
+        with self.eth() as eth:
+            return eth.chain_id
+
+    @property
+    def is_dev(self) -> bool:
+        return self.id in DEV_CHAIN_IDS
+
+    def height(self) -> int:
+        with self.eth() as eth:
+            return eth.block_number
+
+    def now(self) -> int:
+        """The next block's time. An idle dev chain's latest block can be hours old."""
+        return int(self.block("pending")["timestamp"], 16)
+
+    def block(self, tag: str) -> dict[str, Any]:
+        """Unformatted, since web3 refuses the long `extraData` of proof-of-authority chains."""
+        return dict(self.request("eth_getBlockByNumber", tag, False))
+
+    def gas_balance(self, address: ChecksumAddress) -> int:
+        with self.eth() as eth:
+            return eth.get_balance(address)
+
+    def gas_used(self, transaction: bytes) -> int:
+        with self.eth() as eth:
+            return eth.get_transaction_receipt(HexStr("0x" + transaction.hex()))["gasUsed"]
+
+    def logs(
+        self, address: ChecksumAddress, topics: Sequence[Any], first: int, last: int
+    ) -> Iterator[LogReceipt]:
+        """Each log once. Providers cap queries in many ways, so any refusal narrows the window."""
+        width = _WIDEST_LOG_QUERY
+        while first <= last:
+            end = min(first + width - 1, last)
+            try:
+                with self.eth() as eth:
+                    found = eth.get_logs(
+                        {"address": address, "topics": topics, "fromBlock": first, "toBlock": end}
+                    )
+            except (RefusedError, UnreachableError):
+                self.height()  # tells a refusal by HTTP status from an outage
+                if end == first:
+                    raise
+                width = (end - first + 1) // 2
+                continue
+            yield from found
+            first = end + 1
+
+
+def parse_address(text: str, what: str) -> ChecksumAddress:
+    text = text.strip()
+    if not text.startswith("0x") or not is_hex_address(text):
+        raise InputError(f"{text!r} is not {what}'s address, which is 0x and 40 hex digits.")
+    if text[2:] not in (text[2:].lower(), text[2:].upper()) and not is_checksum_address(text):
+        raise InputError(f"{text} has a typo: its capital letters do not match its checksum.")
+    return to_checksum_address(text)
+
+
+def _public_name(url: str) -> str:
+    """A hosted endpoint's key may be in the user part or the path, so messages show neither."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    except ValueError:
+        pass
+    raise InputError(
+        f"{url.rpartition('@')[2]!r} is not an RPC URL. Give one such as http://127.0.0.1:8545."
+    )
+
+
+def _revert_data(data: object) -> bytes:
+    if isinstance(data, str) and data.startswith("0x"):
+        return bytes.fromhex(data[2:])
+    return b""

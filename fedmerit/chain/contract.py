@@ -1,0 +1,88 @@
+"""Calls, transactions and events of one deployed contract."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from eth_abi.exceptions import DecodingError
+from eth_typing import ChecksumAddress
+from web3.types import BlockIdentifier, LogReceipt
+
+from fedmerit.chain import abi
+from fedmerit.chain.connection import Chain, RawRevertError
+from fedmerit.chain.reverts import RevertedError, explain
+from fedmerit.chain.sender import Call
+from fedmerit.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    fields: dict[str, Any]
+    block: int
+    transaction: bytes
+
+    def __getitem__(self, field: str) -> Any:
+        return self.fields[field]
+
+
+class Contract:
+    ARTIFACT: ClassVar[str]
+
+    def __init__(self, chain: Chain, address: ChecksumAddress) -> None:
+        self.chain = chain
+        self.address = address
+
+    def read(self, function: str, *arguments: Any, block: BlockIdentifier = "latest") -> Any:
+        data = self.call(function, *arguments).data
+        try:
+            with self.chain.eth() as eth:
+                reply = eth.call({"to": self.address, "data": data}, block)
+            values = abi.decode(abi.entries(self.ARTIFACT, "function")[function]["outputs"], reply)
+        except RawRevertError as revert:
+            raise explain(revert.data) from None
+        except DecodingError:
+            raise RevertedError(
+                f"{self.address} does not answer as a {self.ARTIFACT} contract does."
+            ) from None
+        return values[0] if len(values) == 1 else values
+
+    def call(self, function: str, *arguments: Any, spare_gas: int = 0) -> Call:
+        """For a `Sender` to send."""
+        entry = abi.entries(self.ARTIFACT, "function")[function]
+        data = entry["hash"][:4] + abi.encode(entry["inputs"], arguments)
+        return Call(self.address, data, spare_gas=spare_gas)
+
+    def events_between(self, first: int, last: int, *names: str) -> Iterator[Event]:
+        """In the order in which they happened. With no names, all of them."""
+        known = abi.entries(self.ARTIFACT, "event")
+        topics = [["0x" + known[name]["hash"].hex() for name in names]] if names else []
+        return map(self.decode, self.chain.logs(self.address, topics, first, last))
+
+    def decode(self, log: LogReceipt) -> Event:
+        known = abi.entries(self.ARTIFACT, "event").values()
+        entry = next(entry for entry in known if entry["hash"] == log["topics"][0])
+        indexed = [field for field in entry["inputs"] if field["indexed"]]
+        others = [field for field in entry["inputs"] if not field["indexed"]]
+        fields = abi.decode_fields(indexed, b"".join(log["topics"][1:]))
+        fields |= abi.decode_fields(others, log["data"])
+        return Event(entry["name"], fields, log["blockNumber"], bytes(log["transactionHash"]))
+
+    def _require_format(self, what: str, advice: str) -> None:
+        found = self._probe("FORMAT", what, advice)
+        if found != FORMAT:
+            raise InputError(
+                f"The {what} at {self.address} has format {found}, and this fedmerit knows format "
+                f"{FORMAT}. Upgrade fedmerit."
+            )
+
+    def _probe(self, function: str, what: str, advice: str) -> Any:
+        """Read a view that tells whether the address holds this kind of contract at all."""
+        try:
+            return self.read(function)
+        except RevertedError:
+            raise InputError(
+                f"There is no {what} at {self.address} on the chain at {self.chain.name}. {advice}"
+            ) from None

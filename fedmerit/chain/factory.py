@@ -1,0 +1,40 @@
+"""The contract that creates and lists tasks."""
+
+from typing import Self
+
+from eth_typing import ChecksumAddress
+
+from fedmerit.chain.connection import Chain, parse_address
+from fedmerit.chain.contract import Contract
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import Task
+from fedmerit.chain.token import Token
+from fedmerit.chain.types import Terms
+
+
+class Factory(Contract):
+    ARTIFACT = "TaskFactory"
+
+    @classmethod
+    def at(cls, chain: Chain, address: str) -> Self:
+        factory = cls(chain, parse_address(address, "a task factory"))
+        advice = "Check the address, or run `fedmerit deploy`."
+        factory._probe("taskCount", "task factory", advice)
+        factory._require_format("task factory", advice)
+        return factory
+
+    def create(self, sender: Sender, terms: Terms) -> Task:
+        Token(self.chain, terms.token).allow(sender, self.address, terms.budget + terms.seal_bond)
+        receipt = sender.send(self.call("create", terms.model_dump()))
+        created = next(log for log in receipt["logs"] if log["address"] == self.address)
+        return Task(self.chain, self.decode(created)["task"])
+
+    def tasks(self) -> list[Task]:
+        addresses: list[ChecksumAddress] = [
+            self.read("tasks", index) for index in range(self.read("taskCount"))
+        ]
+        return [Task(self.chain, address) for address in addresses]
+
+    def made(self, task: Task) -> bool:
+        """If so, the task runs the factory's code and no other."""
+        return bool(self.read("isTask", task.address))

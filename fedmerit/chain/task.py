@@ -1,0 +1,151 @@
+"""One task's contract."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import eth_abi.abi
+from eth_typing import ChecksumAddress
+from eth_utils.crypto import keccak
+from web3.types import BlockIdentifier
+
+from fedmerit.chain.connection import Chain, parse_address
+from fedmerit.chain.contract import Contract, Event
+from fedmerit.chain.sender import Call
+from fedmerit.chain.token import Token
+from fedmerit.chain.types import (
+    Account,
+    Application,
+    Ballot,
+    Books,
+    Claim,
+    Round,
+    Score,
+    Status,
+    Terms,
+    cid_to_chain,
+)
+from fedmerit.documents.terms import MAX_TRAINERS
+
+MAX_NAME_BYTES = 64
+_MAX_POINTER_BYTES = 256
+
+
+class Task(Contract):
+    """Views return values. The other methods return a `Call` for a `Sender`."""
+
+    ARTIFACT = "Task"
+
+    @classmethod
+    def at(cls, chain: Chain, address: str) -> Self:
+        task = cls(chain, parse_address(address, "a task"))
+        advice = "`fedmerit task list` shows the tasks that there are."
+        task._probe("origin", "task", advice)
+        task._require_format("task", advice)
+        return task
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.model_validate(self.read("terms"))
+
+    @cached_property
+    def token(self) -> Token:
+        return Token(self.chain, self.terms.token)
+
+    @cached_property
+    def initiator(self) -> ChecksumAddress:
+        return ChecksumAddress(self.read("origin")[0])
+
+    @cached_property
+    def created_in(self) -> int:
+        return int(self.read("origin")[1])
+
+    def status(self, block: BlockIdentifier = "latest") -> Status:
+        return Status.model_validate(self.read("status", block=block))
+
+    def account(self, owner: ChecksumAddress, block: BlockIdentifier = "latest") -> Account:
+        return Account.model_validate(self.read("account", owner, block=block))
+
+    def accounts(self) -> list[Account]:
+        """Every member, in the order of their ids."""
+        return [Account.model_validate(fields) for fields in self._pages("accounts")]
+
+    def scores(self, round_number: int) -> list[Score]:
+        """Every member's final score in that round, in the order of their ids."""
+        return [Score.model_validate(fields) for fields in self._pages("scores", round_number)]
+
+    def books(self) -> Books:
+        return Books.model_validate(self.read("books"))
+
+    def events(self, *names: str) -> Iterator[Event]:
+        return self.events_between(self.created_in, self.chain.height(), *names)
+
+    def commitment(
+        self, round_number: int, sender: ChecksumAddress, cid: str | None, salt: bytes
+    ) -> bytes:
+        types = ["address", "uint32", "address", "bytes32", "bytes32"]
+        values = [self.address, round_number, sender, cid_to_chain(cid), salt]
+        return keccak(eth_abi.abi.encode(types, values))
+
+    def join(self, application: Application, proof: Sequence[bytes]) -> Call:
+        return self._racing("join", application.model_dump(), proof)
+
+    def start(self) -> Call:
+        return self._racing("start")
+
+    def cancel(self) -> Call:
+        return self.call("cancel")
+
+    def leave(self) -> Call:
+        return self._racing("leave")
+
+    def resume(self) -> Call:
+        return self._racing("resume")
+
+    def commit(self, at: Round, commitment: bytes) -> Call:
+        return self._racing("commit", at.ticket, commitment)
+
+    def reveal(self, at: Round, cid: str | None, salt: bytes) -> Call:
+        return self._racing("reveal", at.ticket, cid_to_chain(cid), salt)
+
+    def evaluate(
+        self, at: Round, report: str, scores: Sequence[Score], weights: Sequence[int]
+    ) -> Call:
+        rows = [score.model_dump() for score in scores]
+        return self.call("evaluate", at.ticket, cid_to_chain(report), rows, weights)
+
+    def aggregate(self, at: Round, model: str) -> Call:
+        return self.call("aggregate", at.ticket, cid_to_chain(model))
+
+    def confirm(self, at: Round) -> Call:
+        return self._racing("confirm", at.ticket)
+
+    def send_back(self, at: Round, contested: int) -> Call:
+        return self._racing("sendBack", at.ticket, contested)
+
+    def challenge(self, at: Round, claim: Claim, contested: int, pointer: str) -> Call:
+        text = pointer.encode()[:_MAX_POINTER_BYTES]
+        return self._racing("challenge", at.ticket, claim, contested, text)
+
+    def vote(self, at: Round, ballot: Ballot) -> Call:
+        return self._racing("vote", at.ticket, ballot)
+
+    def advance(self, at: Round) -> Call:
+        return self._racing("advance", at.ticket)
+
+    def withdraw(self, owner: ChecksumAddress) -> Call:
+        return self.call("withdraw", owner)
+
+    def tally(self) -> Call:
+        return self.call("tally")
+
+    def _racing(self, function: str, *arguments: Any) -> Call:
+        """A call that may turn out to close its phase, and then pays for the next election."""
+        seats = self.terms.trainers or min(self.terms.max_members, MAX_TRAINERS)
+        return self.call(function, *arguments, spare_gas=400_000 + 80_000 * seats)
+
+    def _pages(self, function: str, *arguments: Any) -> list[Any]:
+        rows: list[Any] = []
+        while page := self.read(function, *arguments, len(rows)):
+            rows += page
+        return rows

@@ -1,0 +1,246 @@
+"""The structs and enums of contracts/Types.sol and contracts/libraries/Views.sol."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from eth_typing import ChecksumAddress
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+from fedmerit.documents.cid import cid_from_digest, digest_of_cid
+
+ZERO = bytes(32)
+
+
+def cid_to_chain(cid: str | None) -> bytes:
+    return digest_of_cid(cid) if cid else ZERO
+
+
+def _cid_from_chain(value: bytes | str) -> str:
+    return cid_from_digest(value) if isinstance(value, bytes) else value
+
+
+ChainCid = Annotated[str, BeforeValidator(_cid_from_chain), PlainSerializer(cid_to_chain)]
+
+
+class Phase(IntEnum):
+    OPEN = 0
+    COMMIT = 1
+    REVEAL = 2
+    UNSEAL = 3
+    EVALUATE = 4
+    AGGREGATE = 5
+    REVIEW = 6
+    VOTE = 7
+    ENDED = 8
+
+
+class Kind(IntEnum):
+    TRAINING = 0
+    CLOSING = 1
+
+
+class Outcome(IntEnum):
+    FINISHED = 0
+    NO_QUORUM = 1
+    VOID = 2
+    UNFINISHED = 3
+
+
+class Ending(IntEnum):
+    NONE = 0
+    COMPLETED = 1
+    CANCELLED = 2
+    NEVER_STARTED = 3
+    TOO_FEW_MEMBERS = 4
+    NO_QUORUM = 5
+    EXPIRED = 6
+
+
+class Standing(IntEnum):
+    NONE = 0
+    ACTIVE = 1
+    AWAY = 2
+    BENCHED = 3
+    LEFT = 4
+
+
+class Step(IntEnum):
+    NONE = 0
+    SEATED = 1
+    COMMITTED = 2
+    REVEALED = 3
+
+
+class Claim(IntEnum):
+    EVALUATION = 0
+    MODEL = 1
+    AVAILABILITY = 2
+
+
+class Ballot(IntEnum):
+    ABSTAIN = 0
+    UPHOLD = 1
+    DISMISS = 2
+
+
+def words(value: IntEnum) -> str:
+    return value.name.lower().replace("_", " ")
+
+
+class Struct(BaseModel):
+    """Fields that Python has no use for are not declared."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Terms(Struct):
+    rounds: int
+    trainers: int
+    quorum: int
+    stop_without_quorum: bool
+    closing_round: bool = False
+    closing_share: int = 0
+    train_time: int
+    reveal_time: int
+    judge_time: int
+    min_review: int
+    min_members: int
+    max_members: int
+    token: ChecksumAddress
+    join_time: int
+    lifetime: int
+    sink: ChecksumAddress
+    budget: int
+    fee: int
+    stake: int
+    bond: int
+    seal_bond: int = 0
+    spec: ChainCid
+    first_model: ChainCid
+    seed: bytes
+    allow_list: bytes
+    test_seal: bytes = ZERO
+
+
+class Application(Struct):
+    name: bytes
+    trains: bool
+    verifies: bool
+    consent: ChainCid
+    encryption_key: bytes
+    data_hash: bytes
+    claims: ChainCid
+
+
+class Score(Struct):
+    paid: int = 0
+    first: int = 0
+    second: int = 0
+    third: int = 0
+
+
+class Member(Struct):
+    account: ChecksumAddress
+    name: Annotated[str, BeforeValidator(lambda name: name.decode(errors="replace"))]
+    standing: Standing
+    trains: bool
+    verifies: bool
+    leaving: bool
+    misses: int
+    step: Step
+    step_round: int
+    submission: bytes
+    totals: Score
+    stake: int
+    fees: int
+    bounties: int
+    voted_in: int
+
+
+class Account(Struct):
+    id: int
+    """From 1, in the order of joining. 0 for an address that is no member."""
+    member: Member
+    trace: Score
+    reward: int
+    owed: int
+
+    @property
+    def is_active_verifier(self) -> bool:
+        return self.member.verifies and self.member.standing == Standing.ACTIVE
+
+
+class Round(Struct):
+    number: int
+    attempt: int
+    inputs: bytes
+    phase: Phase
+    kind: Kind
+    deadline: int
+    expiry: int
+    evaluator: int
+    aggregator: int
+    due: int
+    acted: int
+    confirmed: bool
+    dropped: int
+    seed: bytes
+    model: ChainCid
+    report: ChainCid
+    candidate: ChainCid
+
+    @property
+    def ticket(self) -> dict[str, object]:
+        return {"round": self.number, "attempt": self.attempt, "inputs": self.inputs}
+
+    @property
+    def advances_at(self) -> int:
+        """From this time on, anyone may move the task on."""
+        return min(self.deadline, self.expiry)
+
+
+class Seat(Struct):
+    member: int
+    step: Step
+    submission: ChainCid
+    """Of use only once it is revealed."""
+    score: Score
+    weight: int
+
+
+class Dispute(Struct):
+    number: int
+    challenger: int
+    claim: Claim
+    contested: int
+    voters: int
+    cast: int
+
+
+class Status(Struct):
+    round: Round
+    seats: tuple[Seat, ...]
+    dispute: Dispute
+    ending: Ending
+    member_count: int
+    active_count: int
+    trainer_count: int
+    verifier_count: int
+    finished_rounds: int
+    time: int
+
+    def mask_of(self, members: tuple[int, ...]) -> int:
+        """A bit for the seat of each of these members."""
+        return sum(1 << at for at, seat in enumerate(self.seats) if seat.member in members)
+
+
+class Ledger(Struct):
+    fees: int
+    forfeits: int
+    tallied: int
+
+
+class Books(Struct):
+    ledger: Ledger
+    pot: int
+    refund: int

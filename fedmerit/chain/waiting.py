@@ -1,0 +1,86 @@
+"""What a task is waiting for, in the words that nodes and `task status` share."""
+
+from collections.abc import Callable, Iterable
+
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Ending, Kind, Phase, Status, Step, Terms, words
+from fedmerit.documents.terms import JUDGES
+
+_MOST_NAMES = 5
+
+ENDINGS = {
+    Ending.COMPLETED: "The task is complete",
+    Ending.CANCELLED: "The initiator cancelled the task",
+    Ending.NEVER_STARTED: "The task did not start by its deadline",
+    Ending.TOO_FEW_MEMBERS: "The task ended early, with too few active members left",
+    Ending.NO_QUORUM: "The task ended early, after a round with too few updates",
+    Ending.EXPIRED: "The task expired",
+}
+
+
+class Names:
+    """Members' names by id, read again when an unknown one is asked for."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._names: dict[int, str] = {}
+
+    def __call__(self, member: int) -> str:
+        if member not in self._names:
+            self._names = {account.id: account.member.name for account in self._task.accounts()}
+        return self._names.get(member, f"member {member}")
+
+
+def due_members(status: Status) -> list[int]:
+    """Those who are named for this phase and have yet to act."""
+    at = status.round
+    if at.phase in (Phase.COMMIT, Phase.REVEAL):
+        step = Step.SEATED if at.phase == Phase.COMMIT else Step.COMMITTED
+        return [seat.member for seat in status.seats if seat.step == step]
+    if at.phase == Phase.EVALUATE or (at.phase == Phase.REVIEW and not at.confirmed):
+        return [at.evaluator]
+    return [at.aggregator] if at.phase == Phase.AGGREGATE else []
+
+
+def describe(status: Status, terms: Terms, name_of: Callable[[int], str]) -> str:
+    at = status.round
+    if at.phase == Phase.OPEN:
+        return _describe_open(status, terms)
+    if at.phase == Phase.ENDED:
+        return f"{ENDINGS[status.ending]}: {status.finished_rounds} of {terms.rounds} rounds count."
+    if at.phase == Phase.VOTE:
+        dispute = status.dispute
+        wait = (
+            f"votes on {name_of(dispute.challenger)}'s challenge of the {words(dispute.claim)}; "
+            f"{dispute.cast} of {dispute.voters} verifiers have voted"
+        )
+    elif at.phase == Phase.UNSEAL:
+        wait = "the initiator to run `fedmerit task unseal`"
+    elif due := due_members(status):
+        wait = f"{_listed(map(name_of, due))} to {words(at.phase)}"
+    elif at.phase == Phase.REVIEW:
+        wait = "the time for challenges to pass"
+    else:
+        wait = f"{at.due - at.acted} member(s) to {words(at.phase)}"
+    title = "Closing round" if at.kind == Kind.CLOSING else f"Round {at.number} of {terms.rounds}"
+    attempt = f", attempt {at.attempt}" if at.attempt > 1 else ""
+    return f"{title}{attempt}: waiting for {wait}."
+
+
+def _describe_open(status: Status, terms: Terms) -> str:
+    joined = f"{status.active_count} of {terms.max_members} members have joined"
+    if status.active_count == terms.max_members:
+        trainers = f"{terms.trainers} beside the judges" if terms.trainers else terms.quorum
+        return (
+            f"{joined}, but {status.verifier_count} verify and {status.trainer_count} train, where "
+            f"it takes {JUDGES} and {trainers}. A member can leave, or the initiator can cancel."
+        )
+    if status.active_count >= terms.min_members:
+        return f"{joined}. Waiting for the others, or for the initiator's `fedmerit task start`."
+    return f"{joined}. Waiting for the others to run `fedmerit node run`."
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - _MOST_NAMES} more" if len(every) > _MOST_NAMES else ""
+    return ", ".join(every[:_MOST_NAMES]) + more

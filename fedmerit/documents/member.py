@@ -1,0 +1,24 @@
+"""What a member claims about itself when it joins."""
+
+from pydantic import Field
+
+from fedmerit.documents.base import Digest, Document, Record
+
+
+class DataClaims(Record):
+    """Hashes are salted with a secret of the member's, so a guess of its rows cannot be tested."""
+
+    file_hash: Digest
+    encoded_hash: Digest
+    """Of the rows after the spec's encoding."""
+    rows: int = Field(ge=1)
+    labels: tuple[str, ...]
+    """The classes that occur."""
+    provenance: str = Field(max_length=2000)
+
+
+class MemberClaims(Document):
+    version: str
+    code_hash: Digest
+    data: DataClaims | None
+    """None for a member that only verifies."""

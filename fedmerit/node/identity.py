@@ -1,0 +1,65 @@
+"""What a node can say about itself: its code, its data, and secrets derived from its key."""
+
+import hashlib
+import hmac
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from eth_account.signers.local import LocalAccount
+from nacl.public import PrivateKey
+
+import fedmerit
+from fedmerit.data.load import file_digest, load_rows
+from fedmerit.documents.member import DataClaims
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.schema import Schema
+
+
+@dataclass(frozen=True)
+class LocalData:
+    """A member's rows. They never leave its process."""
+
+    path: Path
+    rows: Rows
+    digest: bytes
+    provenance: str = ""
+
+    @classmethod
+    def read(cls, path: Path, schema: Schema, provenance: str = "") -> Self:
+        return cls(path, load_rows(path, schema), file_digest(path), provenance)
+
+    def claims(self, schema: Schema, salt: bytes) -> DataClaims:
+        encoded = hashlib.sha256(salt)
+        for part in (self.rows.x, self.rows.y):
+            encoded.update(np.ascontiguousarray(part).data)
+        return DataClaims(
+            file_hash=hashlib.sha256(salt + self.digest).hexdigest(),
+            encoded_hash=encoded.hexdigest(),
+            rows=len(self.rows),
+            labels=tuple(schema.classes[index] for index in np.unique(self.rows.y)),
+            provenance=self.provenance,
+        )
+
+
+def secret(key: LocalAccount, purpose: str) -> bytes:
+    """Follows from the signing key, so there is only one thing to back up."""
+    return hmac.digest(bytes(key.key), f"fedmerit {purpose}".encode(), "sha256")
+
+
+def encryption_key(key: LocalAccount) -> bytes:
+    """The public half of an X25519 key."""
+    return bytes(PrivateKey(secret(key, "encryption")).public_key)
+
+
+@cache
+def code_hash() -> str:
+    """Of the package's source files and contracts, wherever it is installed."""
+    package = Path(fedmerit.__file__).parent
+    paths = (path for pattern in ("*.py", "*.json") for path in package.rglob(pattern))
+    digest = hashlib.sha256()
+    for name in sorted(path.relative_to(package).as_posix() for path in paths):
+        digest.update(name.encode() + hashlib.sha256((package / name).read_bytes()).digest())
+    return digest.hexdigest()

@@ -1,0 +1,103 @@
+"""Everything that is checked before a stake is locked, and the join itself."""
+
+from importlib.metadata import version
+
+from fedmerit.chain.allow_list import proof_for
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import MAX_NAME_BYTES, Task
+from fedmerit.chain.terms import terms_of
+from fedmerit.chain.types import ZERO, Application, Phase
+from fedmerit.documents.member import DataClaims, MemberClaims
+from fedmerit.documents.spec import Spec
+from fedmerit.errors import FedmeritError, InputError
+from fedmerit.models import layout
+from fedmerit.node.identity import LocalData, code_hash, encryption_key, secret
+from fedmerit.store import Store
+
+# A generous figure for all of one member's transactions in a round, and for joining.
+_GAS_A_ROUND = 1_000_000
+_ROUNDS_OF_GAS = 3
+
+
+def agreed_spec(task: Task, store: Store) -> Spec:
+    """The task's spec, provided that the contract enforces what it says."""
+    spec = store.spec(task.terms.spec)
+    promised = terms_of(spec, task.terms.spec, task.token)
+    for field, value in promised:
+        if getattr(task.terms, field) != value:
+            raise FedmeritError(
+                f"Do not join {task.address}: its contract's {field} is "
+                f"{getattr(task.terms, field)!r}, where its spec says {value!r}."
+            )
+    return spec
+
+
+def data_claims(task: Task, sender: Sender, spec: Spec, data: LocalData) -> DataClaims:
+    return data.claims(spec.data, secret(sender.key, f"data {task.address}"))
+
+
+def join(
+    task: Task,
+    sender: Sender,
+    store: Store,
+    spec: Spec,
+    name: str,
+    data: LocalData | None,
+    verifies: bool = True,
+) -> None:
+    """Does nothing for a key that has already joined with the same data."""
+    claims = data and data_claims(task, sender, spec, data)
+    data_hash = bytes.fromhex(claims.file_hash) if claims else ZERO
+    if member := task.account(sender.address).id:
+        _require_same_data(task, member, data, data_hash)
+        return
+
+    _require_welcome(task, sender, spec, name)
+    task.token.require(sender.address, task.terms.stake, "the stake")
+    sender.require_gas(_GAS_A_ROUND * _ROUNDS_OF_GAS)
+    store.model(spec.first_model, layout(spec))
+    if verifies:
+        store.rows(spec.validation, spec.data)
+
+    about = MemberClaims(version=version("fedmerit"), code_hash=code_hash(), data=claims)
+    application = Application(
+        name=name.encode(),
+        trains=data is not None,
+        verifies=verifies,
+        consent=task.terms.spec,
+        encryption_key=encryption_key(sender.key),
+        data_hash=data_hash,
+        claims=store.publish(about),
+    )
+    task.token.allow(sender, task.address, task.terms.stake)
+    sender.send(task.join(application, proof_for(sender.address, spec.members.allow)))
+
+
+def _require_welcome(task: Task, sender: Sender, spec: Spec, name: str) -> None:
+    if not name.strip() or len(name.encode(errors="replace")) > MAX_NAME_BYTES:
+        raise InputError(f"The name {name!r} must have 1 to {MAX_NAME_BYTES} bytes. Use --name.")
+    phase = task.status().round.phase
+    if phase != Phase.OPEN:
+        state = "ended" if phase == Phase.ENDED else "started"
+        raise FedmeritError(f"The task has {state}, and {sender.address} is not a member.")
+    allowed = {address.lower() for address in spec.members.allow}
+    if allowed and sender.address.lower() not in allowed:
+        raise FedmeritError(
+            f"{sender.address} is not on the task's allow-list. Use the key that the initiator "
+            "listed."
+        )
+
+
+def _require_same_data(task: Task, member: int, data: LocalData | None, data_hash: bytes) -> None:
+    joined = next(event for event in task.events("Joined") if event["member"] == member)
+    application = Application.model_validate(joined["application"])
+    if application.data_hash == data_hash:
+        return
+    if data is None:
+        raise InputError("This key joined as a trainer. Give its file again with --data.")
+    if not application.trains:
+        raise InputError("This key joined only to verify. Leave out --data.")
+    raise InputError(
+        f"{data.path} is not the file that this key joined with: its hash differs from the one on "
+        "chain. Give the original file, or use another key."
+    )

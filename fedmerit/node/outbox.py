@@ -1,0 +1,48 @@
+"""A committed update and its salt, kept on disk so that a crash cannot prevent the reveal."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.home import write_private
+
+# A reorganisation of the chain can bring an earlier round back.
+_ROUNDS_KEPT = 8
+
+
+class Pending(Document):
+    round: int = Field(ge=1)
+    base_model: Cid
+    cid: Cid | None
+    """None passes the turn."""
+    salt: Digest
+
+
+class Outbox:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, pending: Pending, content: bytes) -> None:
+        # The record goes last, so that it never names bytes that are not there.
+        self._record(pending.round).unlink(missing_ok=True)
+        write_private(self._content(pending.round), content)
+        write_private(self._record(pending.round), pending.to_bytes())
+        for path in self._folder.glob("round-*"):
+            if int(path.stem.removeprefix("round-")) <= pending.round - _ROUNDS_KEPT:
+                path.unlink()
+
+    def pending(self, round_number: int) -> Pending | None:
+        try:
+            return Pending.from_bytes(self._record(round_number).read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def content(self, round_number: int) -> bytes:
+        return self._content(round_number).read_bytes()
+
+    def _record(self, round_number: int) -> Path:
+        return self._folder / f"round-{round_number}.json"
+
+    def _content(self, round_number: int) -> Path:
+        return self._folder / f"round-{round_number}.safetensors"

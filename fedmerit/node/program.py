@@ -1,0 +1,46 @@
+"""`node run`, from a key and a file to the task's end."""
+
+import logging
+from pathlib import Path
+
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import Task
+from fedmerit.home import home
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.models import check_model
+from fedmerit.models.devices import check_device
+from fedmerit.node.identity import LocalData
+from fedmerit.node.joining import agreed_spec, join
+from fedmerit.node.loop import Node, Watch, sole_node
+from fedmerit.node.membership import Membership, state_folder
+from fedmerit.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def run_node(
+    task: Task,
+    sender: Sender,
+    ipfs: Kubo,
+    *,
+    name: str,
+    data_file: Path | None,
+    provenance: str = "",
+    verifies: bool = True,
+    watch: Watch = "sample",
+    device: str = "cpu",
+) -> None:
+    """With no `data_file`, the member only verifies."""
+    check_device(device)
+    ipfs.check()
+    store = Store(ipfs, keep=True)
+    spec = agreed_spec(task, store)
+    check_model(spec)
+    data = LocalData.read(data_file, spec.data, provenance) if data_file else None
+    folder = state_folder(home(), task, sender)
+    with sole_node(folder):
+        join(task, sender, store, spec, name, data, verifies)
+        me = task.account(sender.address)
+        stake = task.token.text(me.member.stake)
+        log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
+        Node(Membership(task, sender, store, spec, data, folder, device), watch).run()

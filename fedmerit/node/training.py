@@ -1,0 +1,84 @@
+"""A trainer's duties: train and commit, then publish and reveal."""
+
+import logging
+import secrets
+from functools import cached_property
+
+from fedmerit.chain.sender import Call
+from fedmerit.chain.types import Account, Round
+from fedmerit.documents.update import UpdateClaims, update_to_bytes
+from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.node.identity import LocalData, code_hash
+from fedmerit.node.joining import data_claims
+from fedmerit.node.membership import Membership
+from fedmerit.node.outbox import Outbox, Pending
+from fedmerit.trainer import train
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(self, membership: Membership, data: LocalData) -> None:
+        self._membership = membership
+        self._data = data
+        self._outbox = Outbox(membership.folder)
+
+    def commit(self, at: Round, me: Account) -> Call:
+        pending = self._outbox.pending(at.number)
+        if pending is None or pending.base_model != at.model:
+            content = self._update(at, me)
+            pending = Pending(
+                round=at.number,
+                base_model=at.model,
+                cid=cid_of(content) if content else None,
+                salt=secrets.token_hex(32),
+            )
+            self._outbox.save(pending, content)
+        return self._membership.task.commit(at, self._commitment(pending))
+
+    def reveal(self, at: Round, me: Account) -> Call | None:
+        pending = self._outbox.pending(at.number)
+        if pending is None or self._commitment(pending) != me.member.submission:
+            log.error(
+                "Round %d: the update that this key committed to is not in %s, so it cannot be "
+                "revealed. Keep that folder while a task runs.",
+                at.number,
+                self._membership.folder,
+            )
+            return None
+        if pending.cid:
+            self._membership.store.publish(self._outbox.content(at.number))
+        return self._membership.task.reveal(at, pending.cid, bytes.fromhex(pending.salt))
+
+    def _update(self, at: Round, me: Account) -> bytes:
+        """Empty if there is no model to start from. Passing costs nothing, and silence a fine."""
+        membership = self._membership
+        store = membership.store.within(membership.task.terms.train_time / 3)
+        try:
+            model = store.model(at.model, membership.layout)
+        except (UnavailableError, MalformedError) as error:
+            log.warning("Round %d: passing, with no model to train: %s", at.number, error)
+            return b""
+        log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
+        spec = membership.spec
+        trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)
+        claims = UpdateClaims(
+            round=at.number,
+            member=me.id,
+            base_model=at.model,
+            training=spec.training,
+            data_hash=self._data_hash,
+            code_hash=code_hash(),
+        )
+        return update_to_bytes(trained, claims)
+
+    def _commitment(self, pending: Pending) -> bytes:
+        task, address = self._membership.task, self._membership.sender.address
+        return task.commitment(pending.round, address, pending.cid, bytes.fromhex(pending.salt))
+
+    @cached_property
+    def _data_hash(self) -> str:
+        membership = self._membership
+        claims = data_claims(membership.task, membership.sender, membership.spec, self._data)
+        return claims.encoded_hash

@@ -1,0 +1,55 @@
+"""Documents by CID. Whatever is fetched is checked before anything else sees it."""
+
+from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
+from fedmerit.documents.report import Report
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.schema import Schema
+from fedmerit.documents.spec import Spec
+from fedmerit.documents.tensors import Tensors, rows_from_bytes, size_limit, tensors_from_bytes
+from fedmerit.documents.update import update_from_bytes
+from fedmerit.ipfs.kubo import Kubo
+
+MAX_ROWS_BYTES = 2 * 2**30
+_SEARCH_SECONDS = 30.0
+_SLOWEST_BYTES_PER_SECOND = 500_000
+_MOST_SECONDS = 3600.0
+
+
+class Store:
+    """With `keep`, all that is fetched is also pinned, so that others can still get it later."""
+
+    def __init__(self, ipfs: Kubo, keep: bool = False, patience: float = _MOST_SECONDS) -> None:
+        self.ipfs = ipfs
+        self._keep = keep
+        self._patience = patience
+
+    def within(self, seconds: float) -> "Store":
+        """The same store, with no fetch taking longer than this."""
+        return Store(self.ipfs, self._keep, seconds)
+
+    def publish(self, content: Document | bytes) -> str:
+        return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())
+
+    def spec(self, cid: str) -> Spec:
+        return Spec.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
+
+    def report(self, cid: str) -> Report:
+        return Report.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
+
+    def rows(self, cid: str, schema: Schema) -> Rows:
+        return rows_from_bytes(self._fetch(cid, MAX_ROWS_BYTES), schema)
+
+    def model(self, cid: str, like: Tensors) -> Tensors:
+        return tensors_from_bytes(self._fetch(cid, size_limit(like)), like)
+
+    def update(self, cid: str, like: Tensors) -> Tensors:
+        return update_from_bytes(self._fetch(cid, size_limit(like)), like)[0]
+
+    def _fetch(self, cid: str, max_bytes: int) -> bytes:
+        content = self.ipfs.fetch(cid, max_bytes, self._seconds_for(max_bytes))
+        if self._keep:
+            self.ipfs.pin(cid, self._seconds_for(max_bytes))
+        return content
+
+    def _seconds_for(self, size: int) -> float:
+        return min(self._patience, _SEARCH_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)

@@ -1,1 +1,54 @@
-"""The command line."""
+"""The command line. Commands import what they need when they run, so `--help` is instant."""
+
+import logging
+import os
+import signal
+import sys
+
+import click
+
+from fedmerit.cli import federation, model, money, network, node, task
+from fedmerit.errors import FedmeritError, InputError
+from fedmerit.terminal import log_to_stderr, printable
+
+_INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fedmerit")
+def cli() -> None:
+    """Federated learning that pays each member for what its data added.
+
+    Start with `fedmerit demo`. Results go to stdout and progress to stderr. The exit code is 0 for
+    success, 1 for a failure and 2 for bad input.
+    """
+    log_to_stderr(logging.INFO)
+
+
+for _module in (federation, model, money, network, node, task):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
+
+
+def main() -> None:
+    # Unwinding stops the processes that a command has started.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    try:
+        sys.exit(cli(standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        _fail("Interrupted.", _INTERRUPTED)
+    except FedmeritError as error:
+        _fail(f"Error: {error}", error.exit_code)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(f"Error: {os.fsdecode(error.filename)}: {error.strerror}.", InputError.exit_code)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(printable(message), err=True)
+    sys.exit(code)

@@ -1,0 +1,86 @@
+"""`demo` and `run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_json, print_pay, rounded
+
+
+@click.command()
+@options.model_kind
+@options.rounds
+@options.export_to
+@click.option(
+    "--write-data",
+    type=options.PATH,
+    metavar="DIR",
+    help="Only write the demo's files here, to try the other commands on.",
+)
+@options.as_json
+def demo(
+    kind: str | None, rounds: int | None, out: Path | None, write_data: Path | None, as_json: bool
+) -> None:
+    """Run a whole paid federation on this machine, on handwritten digits."""
+    if write_data:
+        from fedmerit.data.digits import write_digits
+
+        files = write_digits(write_data)
+        click.echo("\n".join(map(str, (files.validation, files.held_out, *files.members))))
+        return
+
+    from fedmerit.federation.forkserver import preload
+
+    preload()
+    from fedmerit.federation.demo import run_demo
+
+    _print(run_demo(kind, rounds, out), "held-out rows", as_json)
+
+
+@click.command()
+@click.argument("task_file", type=options.PATH)
+@click.argument("files", type=options.PATH, nargs=-1, required=True)
+@options.rounds
+@options.export_to
+@options.device
+@options.as_json
+def run(
+    task_file: Path,
+    files: tuple[Path, ...],
+    rounds: int | None,
+    out: Path | None,
+    device: str,
+    as_json: bool,
+) -> None:
+    """Run a whole paid federation on this machine, with one member for each file.
+
+    It uses the running devnet if there is one, and a temporary chain otherwise.
+    """
+    from fedmerit.documents.task_file import read_task_file, revised
+    from fedmerit.federation.forkserver import preload
+
+    plan = revised(read_task_file(task_file), {"rounds.count": rounds} if rounds else {})
+    preload()
+    from fedmerit.federation.running import run_federation
+
+    result = run_federation(plan, task_file.parent, files, out, device)
+    _print(result.summary, "the validation set", as_json)
+
+
+def _print(summary: Mapping[str, Any], measured_on: str, as_json: bool) -> None:
+    if as_json:
+        print_json(summary)
+        return
+    print_pay(summary)
+    click.echo(
+        f"\nAccuracy on {measured_on}: {summary['accuracy']:.1%} after {summary['rounds']} rounds, "
+        f"each of {summary['seconds_per_round']:.1f} s and {summary['gas_per_round']:,} gas.\n"
+        f"Task {summary['task']} paid out its budget of {summary['budget']} tokens, and refunded "
+        f"{rounded(summary['refunded'])}."
+    )
+
+
+COMMANDS = (demo, run)

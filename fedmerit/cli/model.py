@@ -1,0 +1,52 @@
+"""`model export` and `predict`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_csv, print_fields, print_json
+from fedmerit.cli.settings import Settings, with_settings
+
+log = logging.getLogger(__name__)
+
+
+@click.group()
+def model() -> None:
+    """Take a task's model home."""
+
+
+@model.command()
+@options.task_address
+@click.option("-o", "--out", type=options.PATH, metavar="DIR", required=True, help="The folder.")
+@options.as_json
+@with_settings("rpc", "ipfs")
+def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
+    """Write the latest final model, with the encoding of its inputs."""
+    from fedmerit.tasks.export import export_model
+
+    exported = export_model(settings.task(address), settings.store(), out)
+    fields = {"folder": str(out), "model": exported.model, "rounds": exported.finished_rounds}
+    print_fields(fields, as_json)
+    if exported.finished_rounds == 0:
+        log.warning("No round is final yet, so this model is untrained.")
+    log.info("Next: fedmerit predict %s new.csv", out)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.argument("file", type=options.PATH)
+@options.as_json
+def predict(folder: Path, file: Path, as_json: bool) -> None:
+    """Print a prediction for each row of FILE, as CSV."""
+    from fedmerit.tasks.prediction import TrainedModel
+
+    predictions = TrainedModel.load(folder).predict(file)
+    if as_json:
+        print_json({"predictions": predictions})
+    else:
+        print_csv(["prediction"], ([prediction] for prediction in predictions))
+
+
+COMMANDS = (model, predict)

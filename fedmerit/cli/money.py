@@ -1,0 +1,140 @@
+"""`key`, `balance`, `fund`, `contributions` and `withdraw`."""
+
+import logging
+from decimal import Decimal
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_csv, print_fields, print_json, print_pay, rounded
+from fedmerit.cli.settings import Settings, password, with_settings
+
+log = logging.getLogger(__name__)
+
+_WEI = 10**18
+
+
+@click.group()
+def key() -> None:
+    """Make and show signing keys."""
+
+
+@key.command()
+@click.argument("name", default="default")
+@click.option("--no-password", is_flag=True, help="Leave the key unprotected, as for a devnet.")
+@options.as_json
+def new(name: str, no_password: bool, as_json: bool) -> None:
+    """Make a key, and print its address. FEDMERIT_PASSWORD can give the password."""
+    from fedmerit.chain.keys import key_path, new_key
+
+    address = new_key(name, "" if no_password else password("New password", repeat=True)).address
+    log.info("Saved in %s. Back it up: stakes and rewards are paid only to it.", key_path(name))
+    _print_address(address, as_json)
+
+
+@key.command()
+@click.argument("name", required=False)
+@options.as_json
+@with_settings("key")
+def address(settings: Settings, name: str | None, as_json: bool) -> None:
+    """Print a key's address."""
+    _print_address(settings.address(name), as_json)
+
+
+@click.command()
+@click.argument("who", metavar="[ADDRESS]", required=False)
+@options.as_json
+@with_settings("key", "rpc", "token")
+def balance(settings: Settings, who: str | None, as_json: bool) -> None:
+    """Show the tokens and gas money of an address or a key."""
+    _print_balance(settings, who, as_json)
+
+
+@click.command()
+@click.argument("who", metavar="ADDRESS")
+@click.option("--tokens", type=options.AMOUNT, default="10000", show_default=True, help="To send.")
+@click.option(
+    "--gas",
+    type=options.AMOUNT,
+    help="Of the chain's coin, to send.  [default: 1 on a dev chain, else 0]",
+)
+@options.as_json
+@with_settings("key", "rpc", "token")
+def fund(settings: Settings, who: str, tokens: Decimal, gas: Decimal | None, as_json: bool) -> None:
+    """Send tokens and gas money to an address or a key: from the devnet's faucet, or --key."""
+    from fedmerit.chain.sender import Call
+
+    to, token = settings.address(who), settings.token()
+    sender = settings.sender(settings.given["key"] or settings.get("faucet"))
+    if tokens:
+        token.transfer(sender, to, token.units(tokens))
+    if gas := Decimal(settings.chain.is_dev) if gas is None else gas:
+        sender.send(Call(to, value=int(gas * _WEI)))
+    _print_balance(settings, to, as_json)
+
+
+@click.command()
+@options.task_address
+@click.option("--round", "number", type=int, metavar="N", help="One round's scores alone.")
+@options.as_json
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@with_settings("rpc")
+def contributions(
+    settings: Settings, address: str, number: int | None, as_json: bool, as_csv: bool
+) -> None:
+    """Show what each member added and earned, from the chain."""
+    from fedmerit.tasks.contributions import in_round, totals
+
+    if as_json and as_csv:
+        raise click.UsageError("Choose one of --json and --csv.")
+    task = settings.task(address)
+    result = totals(task) if number is None else in_round(task, number)
+    members = result["members"]
+    if as_json:
+        print_json(result)
+        return
+    if as_csv:
+        header = list(members[0]) if members else ["name", "address", "contribution"]
+        print_csv(header, (list(member.values()) for member in members))
+        return
+    print_pay(result)
+    if number is None:
+        when = "Final" if result["final"] else "If the task ended now"
+        click.echo(
+            f"\n{when}, after {result['rounds']} round(s): of the budget of {result['budget']}, "
+            f"{rounded(result['refunded'])} goes back to the initiator."
+        )
+
+
+@click.command()
+@options.task_address
+@click.option("--for", "who", metavar="ADDRESS", help="Pay the gas for another's withdrawal.")
+@options.as_json
+@with_settings("key", "rpc")
+def withdraw(settings: Settings, address: str, who: str | None, as_json: bool) -> None:
+    """Collect what a task owes you: fees at any time, and reward, stake or refund at its end."""
+    from fedmerit.tasks.withdrawal import withdraw
+
+    task, sender = settings.task(address), settings.sender()
+    owner = settings.address(who) if who else sender.address
+    paid = withdraw(task, sender, owner)
+    if not paid:
+        log.info("The task owes %s nothing now. Rewards and stakes are paid at its end.", owner)
+    print_fields({"address": owner, "withdrawn": task.token.text(paid)}, as_json)
+
+
+def _print_address(address: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"address": address})
+    else:
+        click.echo(address)
+
+
+def _print_balance(settings: Settings, who: str | None, as_json: bool) -> None:
+    owner, token = settings.address(who), settings.token()
+    gas = Decimal(settings.chain.gas_balance(owner)) / _WEI
+    fields = {"address": owner, "tokens": token.text(token.balance(owner)), "gas": f"{gas:f}"}
+    print_fields(fields, as_json)
+
+
+COMMANDS = (key, balance, fund, contributions, withdraw)

@@ -1,0 +1,94 @@
+"""`devnet` and `deploy`."""
+
+import logging
+import sys
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_fields
+from fedmerit.cli.settings import Settings, with_settings
+
+log = logging.getLogger(__name__)
+
+
+@click.group()
+def devnet() -> None:
+    """Run a chain and an IPFS daemon on this machine."""
+
+
+@devnet.command()
+@options.as_json
+def up(as_json: bool) -> None:
+    """Start Anvil and Kubo in the background, deploy the contracts and fund nine keys."""
+    from fedmerit.devnet.provision import FUNDED_KEYS, bring_up
+    from fedmerit.documents.profile import DEFAULT, DEVNET, Profile
+
+    bring_up()
+    _print_devnet(as_json)
+    log.info("Funded keys: %s, and %s to %s.", *FUNDED_KEYS[:2], FUNDED_KEYS[-1])
+    if Profile.load(DEFAULT):
+        log.warning("Commands use the profile that `deploy` saved, unless --profile %s.", DEVNET)
+    log.info("Next: fedmerit task create task.toml")
+
+
+@devnet.command()
+@click.option("--erase", is_flag=True, help="Also delete its chain and its models.")
+def down(erase: bool) -> None:
+    """Stop the devnet. Its chain and models are kept for the next start."""
+    from fedmerit.devnet import provision
+
+    log.info("Stopped the devnet." if provision.devnet().stop() else "The devnet was not running.")
+    if erase:
+        provision.erase()
+        log.info("Erased its chain and its models.")
+
+
+@devnet.command()
+@options.as_json
+def status(as_json: bool) -> None:
+    """Show the devnet's addresses. Exits 1 if it is not running."""
+    if not _print_devnet(as_json):
+        log.info("Start it with `fedmerit devnet up`.")
+        sys.exit(1)
+
+
+@click.command()
+@click.option("--token", metavar="ADDRESS", help="Pay in this ERC-20.  [default: deploy one]")
+@options.as_json
+@with_settings("key", "rpc", "ipfs")
+def deploy(settings: Settings, token: str | None, as_json: bool) -> None:
+    """Deploy the contracts to any EVM chain, and save them in a profile."""
+    from fedmerit.chain.deployment import deploy_factory, deploy_token
+    from fedmerit.chain.token import Token
+    from fedmerit.documents.profile import DEFAULT, Profile, profile_path
+
+    # The profile that is named may not exist yet.
+    name = settings.given["profile"] or DEFAULT
+    path = profile_path(name)
+    if not path.exists():
+        settings.given["profile"] = None
+    sender = settings.sender()
+    chosen = Token.at(settings.chain, token) if token else None
+    factory = deploy_factory(sender)
+    contracts = {"factory": factory.address, "token": (chosen or deploy_token(sender)).address}
+    print_fields(contracts, as_json)
+    kept = {setting: settings.get(setting) for setting in ("rpc", "ipfs", "key")}
+    Profile.model_validate(kept | contracts).save(name)
+    log.info("Saved as the profile %r, in %s.", name, path)
+
+
+def _print_devnet(as_json: bool) -> bool:
+    from fedmerit.devnet import provision
+    from fedmerit.documents.profile import DEVNET, Profile
+
+    daemons = provision.devnet()
+    fields: dict[str, object] = {"running": False}
+    if daemons.running() and (profile := Profile.load(DEVNET)):
+        fields = {"running": True} | profile.model_dump(include={"rpc", "ipfs", "factory", "token"})
+        fields["logs"] = [str(path) for path in daemons.logs.values()]
+    print_fields(fields, as_json)
+    return bool(fields["running"])
+
+
+COMMANDS = (devnet, deploy)

@@ -1,0 +1,66 @@
+"""`node run`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.settings import Settings, with_settings
+from fedmerit.errors import FedmeritError
+
+log = logging.getLogger(__name__)
+
+
+@click.group()
+def node() -> None:
+    """Take part in a task."""
+
+
+@node.command()
+@click.option("--task", "address", metavar="TASK", required=True, help="The task's address.")
+@click.option("--data", type=options.PATH, help="Your rows. They never leave this process.")
+@click.option("--name", help="What others see.  [default: the key's name]")
+@click.option(
+    "--role",
+    type=click.Choice(["both", "train", "verify"]),
+    default="both",
+    show_default=True,
+    help="A member that only verifies needs no data.",
+)
+@click.option(
+    "--watch",
+    type=click.Choice(["all", "sample", "off"]),
+    default="sample",
+    show_default=True,
+    help="How much of each report to check when you are not a judge.",
+)
+@click.option("--provenance", default="", metavar="TEXT", help="Where the rows are from. Public.")
+@options.device
+@with_settings("key", "rpc", "ipfs", "factory")
+def run(
+    settings: Settings, address: str, data: Path | None, name: str | None, role: str, **rest: Any
+) -> None:
+    """Join a task, then do every duty that falls to you until it ends.
+
+    Stop it at any time, and run the same command again to resume.
+    """
+    if (data is None) != (role == "verify"):
+        raise click.UsageError("Give --data to train, or --role verify without it.")
+    task, sender = settings.task(address), settings.sender()
+    if not settings.factory().made(task):
+        raise FedmeritError(
+            f"{task.address} was not made by the factory at {settings.require('factory')}, so it "
+            "may run any code. If you trust its factory, name that one with --factory."
+        )
+    from fedmerit.node.program import run_node
+
+    key = settings.require("key")
+    name = Path(key).stem if name is None else name
+    verifies = role != "train"
+    run_node(task, sender, settings.kubo(), name=name, data_file=data, verifies=verifies, **rest)
+    log.info("Next: fedmerit withdraw %s --key %s", task.address, key)
+
+
+COMMANDS = (node,)

@@ -1,0 +1,81 @@
+"""Results on stdout: JSON, CSV, tables and lists."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_DOWN, Decimal
+from typing import Any
+
+import click
+
+from fedmerit.terminal import printable
+
+# A sign before a plain word or number, as in -1 or +ve, cannot call anything.
+_FORMULA = re.compile(r"\s*([=@]|[+-].*[^\w .%+-])", re.DOTALL)
+_NUMBER = re.compile(r"-?[0-9.,]+%?")
+_UNBOUNDED_WIDTH = 10_000
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value))
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def print_fields(fields: Mapping[str, Any], as_json: bool = False) -> None:
+    if as_json:
+        print_json(fields)
+        return
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        click.echo(f"{name.replace('_', ' '):<{width}}  {_text(value)}")
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Never cut to the terminal's width: half an address is of no use."""
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    if not rows:
+        return
+    table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in rows[0]:
+        numbers = all(_NUMBER.fullmatch(_text(row[name])) for row in rows)
+        table.add_column(name.replace("_", " "), justify="right" if numbers else "left")
+    for row in rows:
+        table.add_row(*(Text(_text(value)) for value in row.values()))
+    Console(width=_UNBOUNDED_WIDTH).print(table)
+
+
+def print_pay(result: Mapping[str, Any]) -> None:
+    """The members' table of `run`, `demo` and `contributions`."""
+    rows = [
+        {key: rounded(value) if key in ("reward", "fees") else value for key, value in row.items()}
+        for row in result["members"]
+    ]
+    print_table(rows)
+
+
+def rounded(tokens: str) -> str:
+    """For reading. JSON and CSV keep every digit."""
+    return f"{Decimal(tokens).quantize(Decimal('0.0001'), ROUND_DOWN):f}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    return f"{value:.6f}" if isinstance(value, float) else printable(str(value))
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return "'" + printable(value) if _FORMULA.match(value) else printable(value)

@@ -1,0 +1,176 @@
+"""`task ...`."""
+
+import logging
+from decimal import Decimal
+from pathlib import Path
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_fields, print_json, print_table
+from fedmerit.cli.settings import Settings, with_settings
+from fedmerit.terminal import printable
+
+log = logging.getLogger(__name__)
+
+_WATCH_PAUSE_SECONDS = 0.5
+
+
+@click.group()
+def task() -> None:
+    """Draft, create and follow tasks."""
+
+
+@task.command()
+@click.argument("validation", type=options.PATH)
+@click.option("--label", metavar="COLUMN", help="The column to predict.  [default for .npz: y]")
+@options.model_kind
+@click.option("-o", "--out", type=options.PATH, default="task.toml", show_default=True)
+@click.option("--force", is_flag=True, help="Replace a task file that is there.")
+def init(validation: Path, label: str | None, kind: str | None, out: Path, force: bool) -> None:
+    """Write a task file that works unedited, from a validation set."""
+    if label is None and validation.suffix.lower() != ".npz":
+        raise click.UsageError("Name the column to predict with --label.")
+    from fedmerit.tasks.drafting import draft_task, write_task_file
+
+    write_task_file(draft_task(validation, label or "y", kind, out.parent), out, force)
+    log.info("Wrote %s. Next: fedmerit run %s a.csv b.csv c.csv", out, out)
+
+
+@task.command()
+@click.argument("task_file", type=options.PATH)
+@click.option("--budget", type=options.AMOUNT, help="Instead of money.budget.")
+@click.option("--members", type=int, metavar="N", help="Instead of members.count.")
+@options.rounds
+@options.as_json
+@with_settings("key", "rpc", "ipfs", "factory", "token")
+def create(
+    settings: Settings,
+    task_file: Path,
+    budget: Decimal | None,
+    members: int | None,
+    rounds: int | None,
+    as_json: bool,
+) -> None:
+    """Publish a task, escrow its budget, and print its address."""
+    from fedmerit.documents.task_file import read_task_file, revised
+    from fedmerit.tasks import safety
+    from fedmerit.tasks.creation import Draft, create_task
+
+    flags = {"money.budget": budget, "members.count": members, "rounds.count": rounds}
+    plan = revised(read_task_file(task_file), {k: v for k, v in flags.items() if v is not None})
+    draft = Draft.read(plan, task_file.parent)
+    created = create_task(
+        draft, settings.sender(), settings.factory(), settings.token(), settings.store()
+    )
+    log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))
+    for warning in safety.warnings(plan):
+        log.warning("%s", warning)
+    log.info(
+        "Next, for each of %d members: fedmerit node run --task %s --key NAME --data FILE",
+        plan.members.count,
+        created.address,
+    )
+    if as_json:
+        print_json({"task": created.address, "spec": created.terms.spec})
+    else:
+        click.echo(created.address)
+
+
+@task.command(name="list")
+@options.as_json
+@with_settings("rpc", "factory")
+def list_tasks(settings: Settings, as_json: bool) -> None:
+    """Show every task of the factory, oldest first."""
+    from fedmerit.tasks.summary import overviews
+
+    rows = overviews(settings.factory())
+    if as_json:
+        print_json({"tasks": rows})
+        return
+    print_table(rows)
+    if not rows:
+        log.info("There are no tasks yet. `fedmerit task create` makes one.")
+
+
+@task.command()
+@options.task_address
+@options.as_json
+@with_settings("rpc")
+def status(settings: Settings, address: str, as_json: bool) -> None:
+    """Show a task's phase, who is due, and its members."""
+    from fedmerit.tasks.summary import details
+
+    fields = details(settings.task(address))
+    if as_json:
+        print_json(fields)
+        return
+    message, members = fields.pop("message"), fields.pop("members")
+    click.echo(printable(message) + "\n")
+    print_fields({name: value for name, value in fields.items() if value not in (None, [])})
+    click.echo()
+    print_table(members)
+
+
+@task.command()
+@options.task_address
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
+@with_settings("rpc", "ipfs")
+def watch(settings: Settings, address: str, as_json: bool) -> None:
+    """Print what has happened in a task, and follow it until it ends."""
+    from fedmerit.tasks.following import Commentary, Narrator, follow
+
+    followed = settings.task(address)
+    narrate = Narrator(followed, settings.store())
+    for event in follow(followed, _WATCH_PAUSE_SECONDS, Commentary(followed)):
+        if sentence := narrate(event):
+            if as_json:
+                print_json({"event": event.name, "block": event.block, "message": sentence})
+            else:
+                click.echo(printable(sentence))
+
+
+@task.command()
+@options.task_address
+@with_settings("key", "rpc")
+def start(settings: Settings, address: str) -> None:
+    """Start your task before it is full."""
+    settings.sender().send(settings.task(address).start())
+    log.info("Started. Next: fedmerit task watch %s", address)
+
+
+@task.command()
+@options.task_address
+@with_settings("key", "rpc")
+def cancel(settings: Settings, address: str) -> None:
+    """Cancel your task before it starts, and take the budget back."""
+    from fedmerit.tasks.withdrawal import withdraw
+
+    cancelled, sender = settings.task(address), settings.sender()
+    sender.send(cancelled.cancel())
+    refund = cancelled.token.text(withdraw(cancelled, sender, sender.address))
+    log.info("Cancelled, and refunded %s. Members get their stakes with `withdraw`.", refund)
+
+
+@task.command()
+@options.task_address
+@with_settings("key", "rpc")
+def advance(settings: Settings, address: str) -> None:
+    """Move a task on after a deadline. Anyone may, and running nodes do it by themselves."""
+    from fedmerit.tasks.summary import details
+
+    overdue = settings.task(address)
+    settings.sender().send(overdue.advance(overdue.status().round))
+    log.info("%s", details(overdue)["message"])
+
+
+@task.command()
+@options.task_address
+@with_settings("key", "rpc")
+def leave(settings: Settings, address: str) -> None:
+    """Leave a task after this round, and keep what you have earned."""
+    settings.sender().send(settings.task(address).leave())
+    log.info("You leave after this round. Keep your node running until it says so.")
+
+
+COMMANDS = (task,)

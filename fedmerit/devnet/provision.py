@@ -1,0 +1,101 @@
+"""Contracts, gas and tokens on a dev chain."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from eth_account.signers.local import LocalAccount
+from eth_typing import ChecksumAddress
+
+from fedmerit.chain.connection import Chain
+from fedmerit.chain.deployment import deploy_factory, deploy_token
+from fedmerit.chain.factory import Factory
+from fedmerit.chain.keys import address_of, key_path, new_key, unlock
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.token import Token
+from fedmerit.devnet.network import Devnet, Endpoints
+from fedmerit.documents.profile import DEVNET, Profile, profile_path
+from fedmerit.errors import InputError
+from fedmerit.home import home
+
+INITIATOR = "initiator"
+FUNDED_KEYS = (INITIATOR, *(f"member{number}" for number in range(1, 9)))
+TOKENS_EACH = Decimal(100_000)
+_WEI_EACH = 1000 * 10**18
+
+
+@dataclass(frozen=True)
+class Network:
+    """A dev chain with the contracts on it, its IPFS daemon, and the key that holds the tokens."""
+
+    ipfs: str
+    rpc: str
+    factory: Factory
+    token: Token
+    faucet: Sender
+
+    def fund(self, address: ChecksumAddress, units: int) -> None:
+        _give_gas(self.faucet.chain, address)
+        self.token.transfer(self.faucet, address, units)
+
+
+def provision(endpoints: Endpoints, faucet_key: LocalAccount) -> Network:
+    faucet = Sender(Chain(endpoints.rpc), faucet_key)
+    _give_gas(faucet.chain, faucet.address)
+    factory, token = deploy_factory(faucet), deploy_token(faucet)
+    return Network(endpoints.ipfs, endpoints.rpc, factory, token, faucet)
+
+
+def devnet() -> Devnet:
+    home().mkdir(parents=True, exist_ok=True)
+    return Devnet(home() / "devnet")
+
+
+def bring_up() -> Network:
+    """Start the devnet, deploy and fund on its first start, and save its profile."""
+    daemons = devnet()
+    with daemons.lock:
+        endpoints = daemons.start()
+        faucet_path = str(daemons.folder / "faucet.json")
+        faucet_key = _faucet_key(faucet_path)
+        network = _as_deployed(endpoints, faucet_key)
+        if network is None:
+            network = provision(endpoints, faucet_key)
+            for name in FUNDED_KEYS:
+                address = address_of(name) if key_path(name).exists() else new_key(name, "").address
+                network.fund(address, network.token.units(TOKENS_EACH))
+        Profile(
+            rpc=endpoints.rpc,
+            ipfs=endpoints.ipfs,
+            factory=network.factory.address,
+            token=network.token.address,
+            key=INITIATOR,
+            faucet=faucet_path,
+        ).save(DEVNET)
+    return network
+
+
+def erase() -> None:
+    """Stop the devnet and forget its chain and models. Keys stay."""
+    devnet().erase()
+    profile_path(DEVNET).unlink(missing_ok=True)
+
+
+def _faucet_key(path: str) -> LocalAccount:
+    return unlock(path, str) if key_path(path).exists() else new_key(path, "")
+
+
+def _as_deployed(endpoints: Endpoints, faucet_key: LocalAccount) -> Network | None:
+    profile = Profile.load(DEVNET)
+    if profile is None or profile.factory is None or profile.token is None:
+        return None
+    chain = Chain(endpoints.rpc)
+    try:
+        factory, token = Factory.at(chain, profile.factory), Token.at(chain, profile.token)
+    except InputError:
+        return None
+    return Network(endpoints.ipfs, endpoints.rpc, factory, token, Sender(chain, faucet_key))
+
+
+def _give_gas(chain: Chain, address: ChecksumAddress) -> None:
+    if chain.gas_balance(address) < _WEI_EACH:
+        chain.request("anvil_setBalance", address, hex(_WEI_EACH))

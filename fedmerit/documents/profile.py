@@ -1,0 +1,40 @@
+"""A network's settings, saved under a name."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from fedmerit.documents.base import Document
+from fedmerit.errors import InputError, MalformedError
+from fedmerit.home import home, write_private
+
+DEVNET = "devnet"
+DEFAULT = "default"
+
+
+class Profile(Document):
+    rpc: str | None = None
+    ipfs: str | None = None
+    factory: str | None = None
+    token: str | None = None
+    key: str | None = None
+    faucet: str | None = None
+    """The key that `fund` spends from, if it is not `key`."""
+
+    @classmethod
+    def load(cls, name: str) -> Self | None:
+        try:
+            return cls.from_bytes(profile_path(name).read_bytes())
+        except FileNotFoundError:
+            return None
+        except MalformedError as error:
+            raise InputError(f"{profile_path(name)} is {error}. Mend or remove it.") from None
+
+    def save(self, name: str) -> None:
+        write_private(profile_path(name), self.model_dump_json(indent=2).encode())
+
+
+def profile_path(name: str) -> Path:
+    if not re.fullmatch(r"[\w-]{1,64}", name):
+        raise InputError(f"{name!r} cannot name a profile. Use letters, digits, - and _.")
+    return home() / "profiles" / f"{name}.json"

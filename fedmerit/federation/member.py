@@ -1,0 +1,63 @@
+"""What runs in a member's process."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from eth_account import Account
+from eth_typing import ChecksumAddress
+
+from fedmerit.chain.connection import Chain
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import Task
+from fedmerit.documents.spec import Spec
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.node.identity import LocalData
+from fedmerit.node.loop import Node
+from fedmerit.node.membership import Membership
+from fedmerit.store import Store
+from fedmerit.terminal import log_to_stderr
+
+
+@dataclass(frozen=True)
+class MemberJob:
+    """For a member that has joined."""
+
+    name: str
+    key: bytes = field(repr=False)
+    data: LocalData
+    spec: Spec
+    task: ChecksumAddress
+    rpc: str
+    ipfs: str
+    folder: Path
+    device: str
+    threads: int
+
+
+def serve(job: MemberJob) -> None:
+    # Ctrl-C reaches the whole process group, and the parent does the stopping.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    log_to_stderr(logging.WARNING, prefix=f"{job.name}: ")
+    torch.set_num_threads(job.threads)
+    chain = Chain(job.rpc)
+    # All share one daemon, where whatever is added stays pinned.
+    store = Store(Kubo(job.ipfs))
+    sender = Sender(chain, Account.from_key(job.key))
+    membership = Membership(
+        Task(chain, job.task), sender, store, job.spec, job.data, job.folder, job.device
+    )
+    # One person runs every node, so a third opinion would add nothing.
+    Node(membership, watch="off").run()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

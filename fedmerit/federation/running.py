@@ -1,0 +1,178 @@
+"""`run`: a task from creation to payout, with one node process a file."""
+
+import logging
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from eth_account import Account
+
+from fedmerit.chain.contract import Event
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import MAX_NAME_BYTES, Task
+from fedmerit.chain.types import Outcome
+from fedmerit.devnet.network import temporary_daemons
+from fedmerit.devnet.provision import Network, bring_up, devnet, provision
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.spec import TaskFile
+from fedmerit.documents.task_file import revised
+from fedmerit.documents.terms import JUDGES
+from fedmerit.errors import FedmeritError, InputError
+from fedmerit.federation.forkserver import preload
+from fedmerit.federation.member import MemberJob
+from fedmerit.federation.processes import running_nodes
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.models.devices import check_device
+from fedmerit.node.identity import LocalData
+from fedmerit.node.joining import agreed_spec, join
+from fedmerit.store import Store
+from fedmerit.tasks.contributions import totals
+from fedmerit.tasks.costs import gas_by_phase
+from fedmerit.tasks.creation import Draft, create_task
+from fedmerit.tasks.export import check_export_folder, export_model
+from fedmerit.tasks.following import Commentary, Narrator, follow
+from fedmerit.tasks.withdrawal import withdraw
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: dict[str, Any]
+    """What `run --json` prints."""
+    gas_by_phase: Counter[str]
+
+
+def run_federation(
+    plan: TaskFile,
+    folder: Path,
+    files: Sequence[Path],
+    out: Path | None = None,
+    device: str = "cpu",
+    on_event: Callable[[Event], None] = lambda event: None,
+) -> Result:
+    """`folder` is where the task file lies. Every file is read before anything is started."""
+    preload()
+    check_device(device)
+    draft = Draft.read(_for_one_machine(plan, len(files)), folder)
+    members = dict(zip(_names(files), (LocalData.read(f, plan.data) for f in files), strict=True))
+    if out:
+        check_export_folder(out)
+    with _network() as network, tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state:
+        store = Store(Kubo(network.ipfs))
+        initiator = _funded(network, network.token.units(plan.money.budget))
+        task = create_task(draft, initiator, network.factory, network.token, store)
+        log.info("Created task %s.", task.address)
+        jobs = _join_all(network, task, store, members, Path(state), device)
+        seconds = _see_through(task, store, jobs, on_event)
+        for owner in [account.member.account for account in task.accounts()] + [task.initiator]:
+            withdraw(task, initiator, owner)
+        if out:
+            export_model(task, store, out)
+        return _result(task, store, seconds)
+
+
+def _for_one_machine(plan: TaskFile, members: int) -> TaskFile:
+    if members < JUDGES:
+        raise InputError(f"A federation needs at least {JUDGES} files, one for each member.")
+    everyone = {"count": members, "minimum": members, "allow": ()}
+    return revised(plan, {"members": everyone, "deadlines.min_review": 0})
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Each file's name without its endings, numbered where two would be the same."""
+    stems = [Path(path.name.removesuffix(".gz")).stem or "member" for path in files]
+    room = MAX_NAME_BYTES - 8
+    stems = [stem.encode(errors="replace")[:room].decode(errors="ignore") for stem in stems]
+    return [s if stems.count(s) == 1 else f"{s}-{at}" for at, s in enumerate(stems, start=1)]
+
+
+@contextmanager
+def _network() -> Iterator[Network]:
+    if devnet().running():
+        log.info("Using the running devnet.")
+        yield bring_up()
+        return
+    log.info("Starting a temporary chain and IPFS daemon.")
+    with temporary_daemons() as endpoints:
+        yield provision(endpoints, Account.create())
+
+
+def _funded(network: Network, units: int) -> Sender:
+    sender = Sender(network.factory.chain, Account.create())
+    network.fund(sender.address, units)
+    return sender
+
+
+def _join_all(
+    network: Network,
+    task: Task,
+    store: Store,
+    members: dict[str, LocalData],
+    state: Path,
+    device: str,
+) -> list[MemberJob]:
+    """One after the other, so that members' ids follow the order of the files."""
+    spec = agreed_spec(task, store)
+    cores = psutil.cpu_count(logical=False) or 1
+    jobs = []
+    for name, data in members.items():
+        sender = _funded(network, task.terms.stake)
+        join(task, sender, store, spec, name, data)
+        jobs.append(
+            MemberJob(
+                name=name,
+                key=bytes(sender.key.key),
+                data=data,
+                spec=spec,
+                task=task.address,
+                rpc=network.rpc,
+                ipfs=network.ipfs,
+                folder=state / sender.address,
+                device=device,
+                threads=max(1, 2 * cores // len(members)),
+            )
+        )
+    return jobs
+
+
+def _see_through(
+    task: Task, store: Store, jobs: Sequence[MemberJob], on_event: Callable[[Event], None]
+) -> float:
+    """The seconds from the nodes' start to the task's end."""
+    narrate = Narrator(task, store)
+    with running_nodes(jobs) as nodes:
+        started = time.monotonic()
+        for event in follow(task, _POLL_SECONDS, nodes.require_alive, Commentary(task)):
+            on_event(event)
+            if sentence := narrate(event):
+                log.info("%s", sentence)
+        return time.monotonic() - started
+
+
+def _result(task: Task, store: Store, seconds: float) -> Result:
+    books = totals(task)
+    rounds = books["rounds"]
+    if rounds == 0:
+        raise FedmeritError("No round was finished, so there is no model. The log says why.")
+    closed = [e for e in task.events("RoundClosed") if e["outcome"] == Outcome.FINISHED]
+    gas = gas_by_phase(task)
+    summary = {
+        "task": task.address,
+        "rounds": rounds,
+        "accuracy": store.report(cid_from_digest(closed[rounds - 1]["report"])).accuracy,
+        "budget": books["budget"],
+        "refunded": books["refunded"],
+        "gas_per_round": gas.total() // rounds,
+        "seconds_per_round": round(seconds / rounds, 3),
+        "members": books["members"],
+    }
+    return Result(summary, gas)

@@ -1,0 +1,45 @@
+"""Who added what and who is paid what, from the contract's views."""
+
+from typing import Any
+
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Account, Phase
+from fedmerit.documents.report import SCORE_ONE
+from fedmerit.errors import InputError
+
+
+def totals(task: Task) -> dict[str, Any]:
+    """Until the task has ended, rewards and refund are what they would be if it ended now."""
+    status, text = task.status(), task.token.text
+    return {
+        "task": task.address,
+        "final": status.round.phase == Phase.ENDED,
+        "rounds": status.finished_rounds,
+        "budget": text(task.terms.budget),
+        "refunded": text(task.books().refund),
+        "members": [
+            _who(account)
+            | {
+                "contribution": account.member.totals.paid / SCORE_ONE,
+                "reward": text(account.reward),
+                "fees": text(account.member.fees),
+            }
+            for account in task.accounts()
+        ],
+    }
+
+
+def in_round(task: Task, number: int) -> dict[str, Any]:
+    at = task.status().round
+    last = at.number if at.phase == Phase.ENDED else max(0, at.number - 1)
+    if not 1 <= number <= last:
+        over = f"Rounds 1 to {last} are over." if last else "No round is over yet."
+        raise InputError(f"Round {number} has no final scores. {over}")
+    # Members cannot join once rounds have begun, so the two lists are of one length.
+    pairs = zip(task.accounts(), task.scores(number), strict=True)
+    members = [_who(account) | {"contribution": score.paid / SCORE_ONE} for account, score in pairs]
+    return {"task": task.address, "round": number, "members": members}
+
+
+def _who(account: Account) -> dict[str, Any]:
+    return {"name": account.member.name, "address": account.member.account}

@@ -1,0 +1,38 @@
+"""`task init`: a task file that works unedited, from a validation set."""
+
+import os
+from pathlib import Path
+
+from fedmerit.data.infer import infer_schema
+from fedmerit.data.load import load_rows
+from fedmerit.documents.spec import TaskFile
+from fedmerit.documents.task_file import render_task_file
+from fedmerit.documents.terms import Rounds
+from fedmerit.errors import InputError
+from fedmerit.models import check_model
+from fedmerit.trainer.defaults import suggest
+
+
+def draft_task(validation: Path, label: str, kind: str | None, folder: Path) -> TaskFile:
+    """For a task file that will lie in `folder`."""
+    schema = infer_schema(validation, label)
+    model, training, scoring, rounds = suggest(schema, len(load_rows(validation, schema)), kind)
+    task = TaskFile(
+        name=f"Predict {schema.label}"[:200],
+        validation=Path(os.path.relpath(validation.resolve(), folder.resolve())).as_posix(),
+        model=model,
+        training=training,
+        scoring=scoring,
+        rounds=Rounds(count=rounds),
+        data=schema,
+    )
+    check_model(task)
+    return task
+
+
+def write_task_file(task: TaskFile, path: Path, overwrite: bool) -> None:
+    text = render_task_file(task).encode()
+    if not overwrite and path.is_file() and path.read_bytes() != text:
+        raise InputError(f"{path} exists and may hold your edits. Pass --force to replace it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text)

@@ -1,0 +1,36 @@
+"""A task's model as a folder that needs no chain."""
+
+from pathlib import Path
+
+from fedmerit.chain.task import Task
+from fedmerit.documents.export import DESCRIPTION_FILE, WEIGHTS_FILE, ExportedModel
+from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.errors import InputError
+from fedmerit.models import layout
+from fedmerit.store import Store
+
+
+def check_export_folder(folder: Path) -> None:
+    """Tried before the work, so that none is lost to a bad path."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be made a folder: {error.strerror}.") from None
+
+
+def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
+    """The model of the last final round."""
+    status = task.status()
+    spec = store.spec(task.terms.spec)
+    tensors = store.model(status.round.model, layout(spec))
+    description = ExportedModel(
+        chain_id=task.chain.id,
+        task=task.address,
+        finished_rounds=status.finished_rounds,
+        model=status.round.model,
+        spec=spec,
+    )
+    check_export_folder(folder)
+    (folder / WEIGHTS_FILE).write_bytes(tensors_to_bytes(tensors))
+    (folder / DESCRIPTION_FILE).write_bytes(description.model_dump_json(indent=2).encode())
+    return description

@@ -1,0 +1,118 @@
+"""A task's events as they happen, and a sentence for each that matters to a person."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from fedmerit.chain.contract import Event
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Ballot, Claim, Ending, Outcome, Phase, words
+from fedmerit.chain.waiting import ENDINGS, Names, describe
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.store import Store
+
+log = logging.getLogger(__name__)
+
+_REPORT_SECONDS = 5.0
+_LONG_WAIT_SECONDS = 2.0
+
+_OUTCOMES = {
+    Outcome.NO_QUORUM: "had too few updates",
+    Outcome.VOID: "is void after three attempts",
+    Outcome.UNFINISHED: "was not finished",
+}
+_MAJORITIES = {
+    Ballot.UPHOLD: "the challenge is upheld",
+    Ballot.DISMISS: "the challenge is dismissed",
+    Ballot.ABSTAIN: "the vote found no majority",
+}
+
+
+def follow(task: Task, pause: float, *between: Callable[[], None]) -> Iterator[Event]:
+    """Every event from the task's creation to its end. `between` runs while nothing happens."""
+    first = task.created_in
+    while True:
+        last = task.chain.height()
+        for event in task.events_between(first, last):
+            yield event
+            if event.name == "Ended":
+                return
+        first = max(first, last + 1)
+        for check in between:
+            check()
+        time.sleep(pause)
+
+
+class Commentary:
+    """Logs what a task waits for once that has lasted a while. Silence looks like a hang."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._names = Names(task)
+        self._looked_at = 0.0
+        self._seen = self._said = ""
+
+    def __call__(self) -> None:
+        if time.monotonic() < self._looked_at + _LONG_WAIT_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        waiting = describe(self._task.status(), self._task.terms, self._names)
+        if waiting == self._seen != self._said:
+            log.info("%s", waiting)
+            self._said = waiting
+        self._seen = waiting
+
+
+class Narrator:
+    def __init__(self, task: Task, store: Store) -> None:
+        self._task = task
+        self._store = store.within(_REPORT_SECONDS)
+        self._name = Names(task)
+
+    def __call__(self, event: Event) -> str | None:
+        sentence = self._sentence(event)
+        if sentence is None or "round" not in event.fields:
+            return sentence
+        number, rounds = event["round"], self._task.terms.rounds
+        return f"{f'Round {number} of {rounds}' if number <= rounds else 'Closing round'}{sentence}"
+
+    def _sentence(self, event: Event) -> str | None:
+        name, text = self._name, self._task.token.text
+        match event.name:
+            case "Joined" | "Left" | "Resumed" | "Benched":
+                verb = "is benched" if event.name == "Benched" else event.name.lower()
+                return f"{name(event['member'])} {verb}."
+            case "RoundClosed":
+                return self._closed(event)
+            case "DutyMissed":
+                duty, fine = words(Phase(event["phase"])), text(event["fine"])
+                return f": {name(event['member'])} did not {duty} in time, and is fined {fine}."
+            case "SentBack":
+                return f": {name(event['judge'])} sent it back to new judges, with no blame."
+            case "Challenged":
+                claim, why = words(Claim(event["claim"])), event["pointer"].decode(errors="replace")
+                return f": {name(event['challenger'])} challenged the {claim}: {why}"
+            case "DisputeClosed":
+                return f": {_MAJORITIES[Ballot(event['majority'])]}."
+            case "Slashed":
+                return f": {name(event['member'])} lost its stake of {text(event['amount'])}."
+            case "BondLost":
+                return f": {name(event['member'])} lost a bond of {text(event['amount'])}."
+            case "Ended":
+                return f"{ENDINGS[Ending(event['ending'])]}."
+        return None
+
+    def _closed(self, event: Event) -> str:
+        if event["outcome"] != Outcome.FINISHED:
+            return f" {_OUTCOMES[Outcome(event['outcome'])]}."
+        try:
+            report = self._store.report(cid_from_digest(event["report"]))
+        except (UnavailableError, MalformedError) as error:
+            return f" is final, but its report cannot be read: {error}"
+        left_out = "".join(
+            f" Left out {self._name(entry.member)}: {entry.left_out.reason}."
+            for entry in report.entries
+            if entry.left_out
+        )
+        return f": validation accuracy {report.accuracy:.1%}, loss {report.loss:.4f}.{left_out}"

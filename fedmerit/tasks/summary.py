@@ -1,0 +1,73 @@
+"""`task status` and `task list`: where a task stands, read from the chain alone."""
+
+import logging
+from typing import Any
+
+from fedmerit.chain.factory import Factory
+from fedmerit.chain.reverts import RevertedError
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Account, Phase, Status, words
+from fedmerit.chain.waiting import Names, describe, due_members
+
+log = logging.getLogger(__name__)
+
+
+def overviews(factory: Factory) -> list[dict[str, Any]]:
+    """Anyone can create a task, so one with a broken token must not hide the others."""
+    rows = []
+    for task in factory.tasks():
+        try:
+            rows.append(_overview(task, task.status()))
+        except RevertedError as error:
+            log.warning("Left out %s, whose token cannot be read: %s", task.address, error)
+    return rows
+
+
+def _overview(task: Task, status: Status) -> dict[str, Any]:
+    terms = task.terms
+    phase = status.round.phase
+    state = {Phase.OPEN: "open", Phase.ENDED: words(status.ending)}.get(phase, "running")
+    return {
+        "task": task.address,
+        "state": state,
+        "finished_rounds": status.finished_rounds,
+        "rounds": terms.rounds,
+        "active_members": status.active_count,
+        "most_members": terms.max_members,
+        "budget": task.token.text(terms.budget),
+        "stake": task.token.text(terms.stake),
+    }
+
+
+def details(task: Task) -> dict[str, Any]:
+    status, names = task.status(), Names(task)
+    at = status.round
+    live = at.phase != Phase.ENDED
+    return _overview(task, status) | {
+        "initiator": task.initiator,
+        "token": task.terms.token,
+        "spec": task.terms.spec,
+        "model": at.model,
+        "round": at.number,
+        "attempt": at.attempt,
+        "phase": words(at.phase),
+        "evaluator": names(at.evaluator) if at.evaluator else None,
+        "aggregator": names(at.aggregator) if at.aggregator else None,
+        "due": [names(member) for member in due_members(status)],
+        "seconds_left": max(0, at.advances_at - task.chain.now()) if live else None,
+        "message": describe(status, task.terms, names),
+        "members": [_member(task, account) for account in task.accounts()],
+    }
+
+
+def _member(task: Task, account: Account) -> dict[str, Any]:
+    member = account.member
+    roles = [role for role, has in (("train", member.trains), ("verify", member.verifies)) if has]
+    return {
+        "name": member.name,
+        "address": member.account,
+        "roles": roles,
+        "standing": words(member.standing),
+        "stake": task.token.text(member.stake),
+        "missed_duties": member.misses,
+    }

@@ -59,6 +59,7 @@ interface ITask {
 
     event Tallied(uint32 members, uint256 rewards);
     event Withdrawn(address indexed account, uint256 amount);
+    event Swept(uint256 amount);
 
     error InvalidTerms(string field);
     error ShortDeposit(uint256 expected, uint256 received);

@@ -170,8 +170,17 @@ contract Task is ITask, ReentrancyGuard {
         uint256 amount = Payouts.owed(_state, owner);
         if (amount == 0) revert NothingOwed();
         _state.withdrawn[owner] += amount;
+        _state.paidOut += amount;
         emit Withdrawn(owner, amount);
         SafeERC20.safeTransfer(_state.terms.token, owner, amount);
+    }
+
+    /// @notice Gives the initiator any tokens that were sent here directly. Anyone may call it.
+    function sweep() external nonReentrant {
+        uint256 amount = Payouts.surplus(_state);
+        if (amount == 0) revert NothingOwed();
+        emit Swept(amount);
+        SafeERC20.safeTransfer(_state.terms.token, _state.initiator, amount);
     }
 
     /// @notice Counts 64 more rewards, which a task with more members needs to release its dust.

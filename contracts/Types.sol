@@ -225,6 +225,7 @@ struct State {
     Round round;
     uint32[MAX_SEATS] seats;
     uint32[MAX_SEATS] weights;
+    uint32[2] formerJudges; // of the last attempt that was redone
     Dispute dispute;
     Ledger ledger;
     Pool trainers;
@@ -232,6 +233,7 @@ struct State {
     Pool aggregators;
     uint32[] reporters; // who revealed activations in the closing round
     bytes32 testSet;
+    uint256 paidOut; // the sum of `withdrawn`
     mapping(address account => uint32 id) ids;
     mapping(uint32 id => Member) members;
     mapping(uint32 round => mapping(uint32 id => Score)) scores;

@@ -22,7 +22,10 @@ library Elections {
         if (evaluator) {
             round.evaluator = _drawJudge(s, s.evaluators, aggregator ? 0 : former[1], former);
         }
-        if (aggregator) round.aggregator = _drawJudge(s, s.aggregators, round.evaluator, former);
+        if (aggregator) {
+            round.aggregator =
+                _drawJudge(s, s.aggregators, round.evaluator, [former[1], former[0]]);
+        }
         emit ITask.JudgesSeated(round.number, round.attempt, round.evaluator, round.aggregator);
         return true;
     }
@@ -56,7 +59,9 @@ library Elections {
     }
 
     /// @dev Never the other judge. While there is a choice, not one of this round's former judges
-    /// and, where judges sit out, not one of its trainers.
+    /// and, where judges sit out, not one of its trainers. A judge that must serve again changes
+    /// role, so three verifiers make three different pairs and none of them is in every attempt.
+    /// @param former Who held this role, then who held the other.
     function _drawJudge(State storage s, Pool storage pool, uint32 other, uint32[2] memory former)
         private
         returns (uint32 id)
@@ -70,8 +75,9 @@ library Elections {
         }
         uint256 random = _random(s.round);
         id = pool.draw(random, busy);
-        if (id == 0) id = pool.draw(random, _firstOf(busy, 3));
-        if (id == 0) id = pool.draw(random, _firstOf(busy, 1));
+        for (uint256 avoided = 3; id == 0 && avoided > 0; --avoided) {
+            id = pool.draw(random, _firstOf(busy, avoided));
+        }
     }
 
     function _firstOf(uint32[] memory ids, uint256 count)

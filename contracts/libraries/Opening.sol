@@ -9,6 +9,8 @@ import {Phases} from "./Phases.sol";
 /// @title Opens a task, on terms that can work
 library Opening {
     function open(State storage s, address initiator, Terms calldata terms) public {
+        // A token's callback could have advanced the empty clone while the budget came in.
+        if (s.round.phase != Phase.Open) revert ITask.WrongPhase(s.round.phase);
         s.terms = terms;
         _checkSizes(terms);
         _checkTimes(terms);

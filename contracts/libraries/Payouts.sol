@@ -85,6 +85,13 @@ library Payouts {
         return amount - s.withdrawn[account];
     }
 
+    /// @notice What the task holds beyond the deposits that it has yet to pay out.
+    function surplus(State storage s) internal view returns (uint256) {
+        Terms storage terms = s.terms;
+        uint256 deposits = uint256(terms.stake) * s.memberCount + terms.budget + terms.sealBond;
+        return Math.saturatingSub(terms.token.balanceOf(address(this)), deposits - s.paidOut);
+    }
+
     /// @notice A member's reward if the task ended now.
     function rewardDown(State storage s, uint32 id) internal view returns (uint256 reward) {
         Ledger storage ledger = s.ledger;

@@ -4,7 +4,7 @@ pragma solidity 0.8.30;
 import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {ITask} from "../ITask.sol";
-import {Application, Member, Phase, Pool, Standing, State} from "../Types.sol";
+import {Application, Kind, Member, Phase, Pool, Standing, State} from "../Types.sol";
 import {Shuffle} from "./Shuffle.sol";
 
 /// @title Who is a member, in what standing and with how much stake
@@ -65,6 +65,9 @@ library Roster {
 
         s.members[id].missStreak = 0;
         _activate(s, id);
+        // It may now report too. Uncounted, its commit would close the phase on someone else.
+        bool reporting = s.round.kind == Kind.Closing && phase == Phase.Commit;
+        if (reporting && s.members[id].trains) ++s.round.due;
         emit ITask.Resumed(id);
     }
 

@@ -97,19 +97,23 @@ library Rounds {
         _openEvaluation(s, true, true);
     }
 
-    /// @notice Has new judges evaluate the same reveals. A seat contested twice is dropped.
+    /// @notice Has new judges evaluate the same reveals. A seat is dropped once two pairs with no
+    /// judge in common have contested it, so that no judge can drop its rivals alone.
     function redo(State storage s, uint64 contested) public {
         Round storage round = s.round;
         if (round.attempt == MAX_ATTEMPTS) return _close(s, Outcome.Void);
         ++round.attempt;
-        round.dropped |= round.contested & contested;
+        if (!_wasJudge(s, round.evaluator) && !_wasJudge(s, round.aggregator)) {
+            round.dropped |= round.contested & contested;
+        }
         round.contested |= contested;
+        s.formerJudges = [round.evaluator, round.aggregator];
         _openEvaluation(s, true, true);
     }
 
     /// @notice Makes the round's result final.
     function finish(State storage s) public {
-        s.round.model = s.round.candidate;
+        if (s.round.kind == Kind.Training) s.round.model = s.round.candidate;
         Payouts.credit(s);
         _close(s, Outcome.Finished);
     }
@@ -173,6 +177,10 @@ library Rounds {
         round.confirmed = false;
         bytes32 decided = keccak256(abi.encode(round.reveals, round.dropped, s.testSet));
         round.enter(Phase.Evaluate, s.terms.judgeTime, decided);
+    }
+
+    function _wasJudge(State storage s, uint32 id) private view returns (bool) {
+        return id == s.formerJudges[0] || id == s.formerJudges[1];
     }
 
     function _fineThoseAt(State storage s, Step step) private {

@@ -28,7 +28,7 @@ def fuse(base: Tensors, updates: Iterable[tuple[int, Tensors]]) -> Tensors:
 def _start(base: NDArray[Any]) -> NDArray[Any]:
     if base.dtype.kind == "f":
         return base.astype(np.float64).ravel()
-    return base.astype(object).ravel() * WEIGHT_ONE
+    return np.asarray(base.astype(object).ravel() * WEIGHT_ONE)
 
 
 def _step(base: NDArray[Any], update: NDArray[Any], weight: int) -> NDArray[Any]:

@@ -23,10 +23,17 @@ class Model(Record):
 
 class Training(Record):
     learning_rate: float = Field(
-        0.1, gt=0, le=1000, description="The first step size of a round. It then falls to zero."
+        0.2, gt=0, le=1000, description="The first step size of a round. It then falls to zero."
     )
-    momentum: float = Field(0.0, ge=0, lt=1, description="SGD's momentum, reset every round.")
+    momentum: float = Field(0.5, ge=0, lt=1, description="SGD's momentum, reset every round.")
     weight_decay: float = Field(0.0, ge=0, le=1000, description="The L2 penalty on weights.")
+    smoothing: float = Field(
+        0.1,
+        ge=0,
+        lt=1,
+        description="The part of each label that is spread over the member's class frequencies. "
+        "It keeps the model from being too sure, which random labels would earn by undoing.",
+    )
     epochs: int = Field(
         5, ge=1, le=10_000, description="Passes over a member's rows in a round, up to max_steps."
     )

@@ -37,6 +37,7 @@ class Entry(Record):
     clip: int = Field(0, ge=0, le=WEIGHT_ONE)
     """What the update was scaled by before it was scored."""
     score: Fixed = 0
+    """What is paid."""
     parts: tuple[Fixed, Fixed, Fixed] = (0, 0, 0)
     """The Shapley value in the rule's own game, then two places that are always 0."""
     weight: int = Field(0, ge=0, lt=2**32)

@@ -15,9 +15,12 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
     best_first = sorted(range(trainers), key=lambda trainer: -plain.values[trainer])
     leaders = accumulate(1 << trainer for trainer in best_first)
     # The starting model competes too and wins ties, so a round of bad updates does no harm.
-    candidates = [Mix("plain", 0), *(Mix("average", coalition) for coalition in leaders)]
-    scores = [round(value) for value in plain.values]
-    return Outcome(scores, plain.method, new_model=max(candidates, key=table))
+    best = max([Mix("plain", 0), *(Mix("average", coalition) for coalition in leaders)], key=table)
+    values = [round(value) for value in plain.values]
+    # While the model stays, every round replays the same game. Counting each would wear honest
+    # totals down to nothing, and pay others again and again for a gain that was never kept.
+    scores = values if best.coalition else [0] * trainers
+    return Outcome(values, scores, plain.method, best)
 
 
 MERIT = Rule(metric="loss", clip=clip_to_median, decide=_decide)

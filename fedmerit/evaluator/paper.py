@@ -22,7 +22,8 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
         key=lambda coalition: (seen[coalition], coalition.bit_count(), -coalition),
         default=0,
     )
-    return Outcome([round(value) for value in game.values], game.method, Mix("average", best))
+    values = [round(value) for value in game.values]
+    return Outcome(values, values, game.method, Mix("average", best))
 
 
 PAPER = Rule(metric="accuracy", clip=lambda lengths: [WEIGHT_ONE] * len(lengths), decide=_decide)

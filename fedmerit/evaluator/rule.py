@@ -31,7 +31,10 @@ Table = Callable[[Mix], int]
 
 @dataclass(frozen=True)
 class Outcome:
+    values: list[int]
+    """Shapley values, rounded."""
     scores: list[int]
+    """What is paid."""
     method: Method
     new_model: Mix
 

@@ -3,21 +3,24 @@
 from math import prod, sqrt
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
-from fedmerit.models.registry import layout
+from fedmerit.models.registry import layout, load_network, tensors_of
 
 _TIE_BREAK = 1e-3
+_CALIBRATION_INPUTS = 2**19
 
 
 def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
     """A model that knows how common each class is in `validation`, and nothing else.
 
     From random output weights, merely shrinking them would earn. From a flat bias, a member with
-    shuffled labels would earn by teaching the class frequencies.
+    shuffled labels would earn by teaching the class frequencies, and from BatchNorm's usual 0 and
+    1, by teaching it the inputs' statistics.
     """
     generator = np.random.default_rng(plan.seed)
     tensors = layout(plan)
@@ -31,7 +34,26 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
             tensor.fill(1)
     if validation is not None:
         tensors["output.bias"][:] = _log_prior(validation, len(plan.data.classes))
+        if any(name.endswith(".running_var") for name in tensors):
+            tensors |= _statistics(plan, tensors, validation)
     return tensors
+
+
+def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:
+    """BatchNorm's means and variances over one batch, spread evenly through `validation`."""
+    count = max(2, min(len(validation), _CALIBRATION_INPUTS // prod(plan.data.input_shape)))
+    batch = validation.x[np.arange(count) * len(validation) // count]
+    network = load_network(plan, tensors, "cpu").double().train()
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        network(torch.from_numpy(batch).double())
+    return {
+        name: tensor.astype(np.float32)
+        for name, tensor in tensors_of(network).items()
+        if name.endswith((".running_mean", ".running_var"))
+    }
 
 
 def _log_prior(validation: Rows, classes: int) -> NDArray[np.float64]:

@@ -12,6 +12,7 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.models.registry import load_network
 
 _INPUTS_PER_BATCH = 2**17
+_MAX_BATCH = 1024
 
 
 def predict_classes(
@@ -29,8 +30,8 @@ class Predictor:
         self._network = load_network(plan, like, device).eval()
         self._state = self._network.state_dict()
         self._dtype = next(self._network.parameters()).dtype
-        rows_per_batch = max(1, _INPUTS_PER_BATCH // prod(x.shape[1:]))
-        self._batches = _as_tensor(x).to(device).split(rows_per_batch)
+        rows_per_batch = min(max(1, _INPUTS_PER_BATCH // prod(x.shape[1:])), _MAX_BATCH)
+        self._batches = torch.split(_as_tensor(x).to(device), rows_per_batch)
 
     @torch.no_grad()
     def logits(self, tensors: Tensors) -> NDArray[Any]:

@@ -54,10 +54,10 @@ def derive(
 
     outcome = RULES[scoring.rule].decide(recorded, len(clips), scoring, inputs.seed)
     weights = outcome.new_model.weights(clips)
-    numbers = zip(clips, outcome.scores, weights, strict=True)
+    numbers = zip(clips, outcome.values, outcome.scores, weights, strict=True)
     entries = []
     for submission, why in zip(inputs.submissions, left_out, strict=True):
-        clip, score, weight = (0, 0, 0) if why else next(numbers)
+        clip, value, score, weight = (0, 0, 0, 0) if why else next(numbers)
         entries.append(
             Entry(
                 member=submission.member,
@@ -65,7 +65,7 @@ def derive(
                 left_out=why,
                 clip=clip,
                 score=score,
-                parts=(score, 0, 0),
+                parts=(value, 0, 0),
                 weight=weight,
             )
         )

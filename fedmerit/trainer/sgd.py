@@ -32,10 +32,14 @@ def train(
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
     batches = _batches(len(rows), batch_size, generator)
+    frequencies = np.bincount(rows.y, minlength=len(plan.data.classes)) / len(rows)
+    prior = torch.tensor(frequencies, dtype=torch.float32, device=device)
     for step in range(steps):
         batch = next(batches)
         x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
-        gradients = torch.autograd.grad(nn.functional.cross_entropy(network(x), y), parameters)
+        targets = nn.functional.one_hot(y, len(prior)).to(prior).lerp(prior, training.smoothing)
+        loss = nn.functional.cross_entropy(network(x), targets)
+        gradients = torch.autograd.grad(loss, parameters)
         # Ending on small steps keeps the last batches' noise out of the member's score.
         rate = training.learning_rate * (1 - step / steps)
         _descend(parameters, gradients, velocities, rate, training)

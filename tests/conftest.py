@@ -1,9 +1,13 @@
 import os
+from functools import partial
 
 import pytest
+from eth_account import Account
 from hypothesis import settings
 
 from fedmerit.devnet.network import temporary_daemons
+from fedmerit.devnet.provision import provision
+from tests.federating import Federation
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,6 +20,18 @@ def endpoints():
     """One Anvil and one Kubo for each test process."""
     with temporary_daemons() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def network(endpoints):
+    """The contracts, deployed on that Anvil."""
+    return provision(endpoints, Account.create())
+
+
+@pytest.fixture
+def federation(network, tmp_path):
+    """Makes a `Federation` on that network."""
+    return partial(Federation, network, tmp_path)
 
 
 @pytest.fixture(scope="session", autouse=True)

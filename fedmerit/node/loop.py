@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -31,6 +31,14 @@ _QUIET_SECONDS = 1.0
 _RACES = ("StaleTicket", "NotDue", "TooEarly", "TooLate", "WrongPhase", "AlreadyVoted")
 
 
+class View(NamedTuple):
+    """The task and this member, as of one block."""
+
+    status: Status
+    me: Account
+    height: int
+
+
 class Node:
     """The chain is its memory, so it can be stopped and started again at any moment."""
 
@@ -48,33 +56,39 @@ class Node:
         """Return when the task has ended, or this member is out of it for good."""
         while True:
             try:
-                if not self.step():
+                view = self.look()
+                if view.status.round.phase == Phase.ENDED:
+                    self._say(describe(view.status, self._task.terms, self._names))
                     return
+                if self.act(view):
+                    continue
+                if _is_out(view.status, view.me):
+                    self._say("This member has left the task, or is benched for good.")
+                    return
+                self._wait(view)
             except RevertedError as error:
                 if error.name not in _RACES:
                     self._trouble(error)
             except (UnreachableError, RefusedError, NoGasError) as error:
                 self._trouble(error)
 
-    def step(self) -> bool:
-        """Do one duty or wait a moment. False when there will be no more to do."""
+    def look(self) -> View:
         height = self._task.chain.height()
-        status = self._task.status(height)
         me = self._task.account(self._membership.sender.address, height)
-        if status.round.phase == Phase.ENDED:
-            self._say(describe(status, self._task.terms, self._names))
-            return False
+        return View(self._task.status(height), me, height)
+
+    def act(self, view: View) -> bool:
+        """Do the duty that is due, and say whether that took a transaction."""
+        at = view.status.round
         # A duty that called for no transaction is not done again at every block.
-        situation = (status.round.inputs, status.round.confirmed, me)
-        if situation != self._idle_in:
-            if self._task.chain.now() < status.round.expiry and (call := self._duty(status, me)):
-                self._membership.sender.send(call)
-                return True
-            self._idle_in = situation
-        if _is_out(status, me):
-            self._say("This member has left the task, or is benched for good.")
+        situation = (at.inputs, view.me)
+        if situation == self._idle_in or self._task.chain.now() >= at.expiry:
             return False
-        self._wait(status, me, height)
+        call = self._duty(view.status, view.me)
+        if call is None:
+            self._idle_in = situation
+            return False
+        self._membership.sender.send(call)
         return True
 
     def _duty(self, status: Status, me: Account) -> Call | None:
@@ -105,8 +119,9 @@ class Node:
                 return self._judge.vote(status)
         return None
 
-    def _wait(self, status: Status, me: Account, height: int) -> None:
+    def _wait(self, view: View) -> None:
         """Until there is a new block, looking less often the longer it takes."""
+        status, me, height = view
         chain = self._task.chain
         started = time.monotonic()
         next_look = 0.0

@@ -25,7 +25,7 @@ class Store:
 
     def within(self, seconds: float) -> "Store":
         """The same store, with no fetch taking longer than this."""
-        return Store(self.ipfs, self._keep, seconds)
+        return Store(self.ipfs, self._keep, min(self._patience, seconds))
 
     def publish(self, content: Document | bytes) -> str:
         return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())

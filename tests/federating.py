@@ -1,0 +1,102 @@
+"""A small task on the real contracts and real IPFS, with nodes that a test steps by hand."""
+
+from pathlib import Path
+
+from eth_account import Account
+
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.types import Phase
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.spec import TaskFile
+from fedmerit.documents.task_file import revised
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.node.identity import LocalData
+from fedmerit.node.joining import agreed_spec, join
+from fedmerit.node.loop import Node
+from fedmerit.node.membership import Membership
+from fedmerit.store import Store
+from fedmerit.tasks.creation import Draft, create_task
+from fedmerit.tasks.withdrawal import withdraw
+from tests.learning import make_rows, make_schema
+
+TOKEN = 10**18
+WALLET = 10_000 * TOKEN
+
+
+def funded(network):
+    sender = Sender(network.factory.chain, Account.create())
+    network.fund(sender.address, WALLET)
+    return sender
+
+
+class Federation:
+    """Members are known by their ids, from 1. `changes` are dotted keys of the task file."""
+
+    def __init__(self, network, folder, members=3, changes=(), joining=None):
+        self.network, self.folder = network, folder
+        self.chain = network.factory.chain
+        self.store = Store(Kubo(network.ipfs), keep=True, patience=1)
+        self.initiator = funded(network)
+        plan = TaskFile(name="test", validation="unused", data=make_schema())
+        plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})
+        draft = Draft(plan, make_rows(120, seed=0))
+        self.task = create_task(draft, self.initiator, network.factory, network.token, self.store)
+        self.spec = agreed_spec(self.task, self.store)
+        self.members, self.nodes = {}, {}
+        for _ in range(members if joining is None else joining):
+            self.join()
+
+    def join(self, sender=None, trains=True, verifies=True):
+        number, sender = len(self.members) + 1, sender or funded(self.network)
+        rows = make_rows(60, seed=number)
+        data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
+        join(self.task, sender, self.store, self.spec, f"member{number}", data, verifies)
+        folder = self.folder / sender.address
+        self.members[number] = Membership(self.task, sender, self.store, self.spec, data, folder)
+        self.restart(number)
+        return number
+
+    def restart(self, member, watch="sample"):
+        self.nodes[member] = Node(self.members[member], watch)
+
+    @property
+    def round(self):
+        return self.task.status().round
+
+    def account(self, member):
+        return self.task.account(self.members[member].sender.address)
+
+    def send(self, member, call):
+        return self.members[member].sender.send(call)
+
+    def act(self, member):
+        node = self.nodes[member]
+        return node.act(node.look())
+
+    def play(self, until=Phase.ENDED, silent=()):
+        """Let the nodes work up to that phase, passing any deadline that holds them up."""
+        while self.round.phase not in (until, Phase.ENDED):
+            if not any(self.act(member) for member in self.nodes if member not in silent):
+                self.pass_deadline()
+
+    def pass_deadline(self):
+        self.wait(self.round.advances_at - self.chain.now() + 1)
+        self.initiator.send(self.task.advance(self.round))
+
+    def wait(self, seconds):
+        self.chain.request("evm_increaseTime", max(seconds, 0))
+
+    def events(self, name):
+        return list(self.task.events(name))
+
+    def report(self, number):
+        closed = self.events("RoundClosed")[number - 1]
+        return self.store.report(cid_from_digest(closed["report"]))
+
+    def pay_everyone(self):
+        """Each member's gain over its starting wallet. The task must be left with nothing."""
+        members = {number: one.sender.address for number, one in self.members.items()}
+        for owner in (*members.values(), self.initiator.address, self.task.terms.sink):
+            withdraw(self.task, self.initiator, owner)
+        assert self.task.token.balance(self.task.address) == 0
+        return {n: self.task.token.balance(address) - WALLET for n, address in members.items()}

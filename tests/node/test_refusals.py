@@ -1,0 +1,49 @@
+"""A judge that finds a wrong result does not sign it, and says why."""
+
+from fedmerit.chain.types import Claim, Phase, Score
+from fedmerit.node.examining import Examination, score_of
+
+
+def test_the_aggregator_refuses_an_inflated_score(federation, caplog):
+    f = federation(changes={"rounds.count": 1})
+    f.play(until=Phase.EVALUATE)
+    liar, checker = f.round.evaluator, f.round.aggregator
+    honest = Examination(f.members[liar], f.task.status()).evaluate()
+    first = honest.entries[0]
+    entries = (first.model_copy(update={"score": 2 * first.score}), *honest.entries[1:])
+    report = f.store.publish(honest.model_copy(update={"entries": entries}))
+    scores, weights = [score_of(e) for e in entries], [e.weight for e in entries]
+    f.send(liar, f.task.evaluate(f.round, report, scores, weights))
+
+    assert f.act(checker)
+    assert f"the score of member 1 should be {first.score}" in caplog.text
+    assert not f.events("Aggregated")
+    f.play(silent={liar})
+    assert f.task.scores(1) == [score_of(entry) for entry in honest.entries]
+
+
+def test_the_aggregator_refuses_scores_on_chain_that_are_not_the_reports(federation):
+    f = federation(changes={"rounds.count": 1})
+    f.play(until=Phase.EVALUATE)
+    liar = f.round.evaluator
+    honest = Examination(f.members[liar], f.task.status()).evaluate()
+    weights = [entry.weight for entry in honest.entries]
+    f.send(liar, f.task.evaluate(f.round, f.store.publish(honest), [Score(paid=1)] * 3, weights))
+    f.act(f.round.aggregator)
+    (challenge,) = f.events("Challenged")
+    assert challenge["claim"] == Claim.EVALUATION
+    assert b"not the report's" in challenge["pointer"]
+
+
+def test_the_evaluator_refuses_another_model(federation, caplog):
+    f = federation(changes={"rounds.count": 1})
+    f.play(until=Phase.AGGREGATE)
+    liar, checker, stale = f.round.aggregator, f.round.evaluator, f.round.model
+    f.send(liar, f.task.aggregate(f.round, stale))
+
+    assert f.act(checker)
+    assert f"not {stale}" in caplog.text
+    assert not f.events("Confirmed")
+    f.play(silent={liar})
+    assert f.task.status().finished_rounds == 1
+    assert f.round.model != stale

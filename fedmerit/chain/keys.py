@@ -22,6 +22,16 @@ def key_path(name: str) -> Path:
     return home() / "keys" / f"{name}.json" if _NAME.fullmatch(name) else Path(name)
 
 
+def portable_name(name: str) -> str:
+    """Names the same key from any working folder."""
+    return name if _NAME.fullmatch(name) else str(Path(name).absolute())
+
+
+def require_unused(name: str) -> None:
+    if key_path(name).exists():
+        raise _taken(name)
+
+
 def new_key(name: str, password: str) -> LocalAccount:
     path = key_path(name)
     key: LocalAccount = Account.create()
@@ -30,7 +40,7 @@ def new_key(name: str, password: str) -> LocalAccount:
     try:
         write_private(path, json.dumps(keystore).encode(), replace=False)
     except FileExistsError:
-        raise InputError(f"{path} already holds a key. Choose another name.") from None
+        raise _taken(name) from None
     return key
 
 
@@ -73,6 +83,10 @@ def _decrypt(name: str, keystore: dict[str, Any], password: str) -> LocalAccount
             return None
         raise _not_a_keystore(name) from None
     return key
+
+
+def _taken(name: str) -> InputError:
+    return InputError(f"{key_path(name).absolute()} already exists. Give the key another name.")
 
 
 def _not_a_keystore(name: str) -> InputError:

@@ -33,7 +33,8 @@ for _module in (federation, model, money, network, node, task):
 def main() -> None:
     # Unwinding stops the processes that a command has started.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     try:
         sys.exit(cli(standalone_mode=False))
     except click.ClickException as error:

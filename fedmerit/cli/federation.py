@@ -16,7 +16,7 @@ from fedmerit.cli.output import print_json, print_pay, rounded
 @options.export_to
 @click.option(
     "--write-data",
-    type=options.PATH,
+    type=options.OUTPUT,
     metavar="DIR",
     help="Only write the demo's files here, to try the other commands on.",
 )
@@ -41,8 +41,8 @@ def demo(
 
 
 @click.command()
-@click.argument("task_file", type=options.PATH)
-@click.argument("files", type=options.PATH, nargs=-1, required=True)
+@click.argument("task_file", type=options.INPUT)
+@click.argument("files", type=options.INPUT, nargs=-1, required=True)
 @options.rounds
 @options.export_to
 @options.device
@@ -78,8 +78,8 @@ def _print(summary: Mapping[str, Any], measured_on: str, as_json: bool) -> None:
     click.echo(
         f"\nAccuracy on {measured_on}: {summary['accuracy']:.1%} after {summary['rounds']} rounds, "
         f"each of {summary['seconds_per_round']:.1f} s and {summary['gas_per_round']:,} gas.\n"
-        f"Task {summary['task']} paid out its budget of {summary['budget']} tokens, and refunded "
-        f"{rounded(summary['refunded'])}."
+        f"Task {summary['task']} is settled: of its budget of {summary['budget']} tokens, "
+        f"{rounded(summary['refunded'])} went back to the initiator."
     )
 
 

@@ -19,14 +19,15 @@ def model() -> None:
 
 @model.command()
 @options.task_address
-@click.option("-o", "--out", type=options.PATH, metavar="DIR", required=True, help="The folder.")
+@click.option("-o", "--out", type=options.OUTPUT, metavar="DIR", required=True, help="The folder.")
 @options.as_json
 @with_settings("rpc", "ipfs")
 def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
     """Write the latest final model, with the encoding of its inputs."""
+    task, store = settings.task(address), settings.store()
     from fedmerit.tasks.export import export_model
 
-    exported = export_model(settings.task(address), settings.store(), out)
+    exported = export_model(task, store, out)
     fields = {"folder": str(out), "model": exported.model, "rounds": exported.finished_rounds}
     print_fields(fields, as_json)
     if exported.finished_rounds == 0:
@@ -35,8 +36,8 @@ def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=options.PATH)
-@click.argument("file", type=options.PATH)
+@click.argument("folder", metavar="DIR", type=options.INPUT)
+@click.argument("file", type=options.INPUT)
 @options.as_json
 def predict(folder: Path, file: Path, as_json: bool) -> None:
     """Print a prediction for each row of FILE, as CSV."""

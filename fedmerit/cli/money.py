@@ -4,10 +4,12 @@ import logging
 from decimal import Decimal
 
 import click
+from click.core import ParameterSource
 
 from fedmerit.cli import options
 from fedmerit.cli.output import print_csv, print_fields, print_json, print_pay, rounded
 from fedmerit.cli.settings import Settings, password, with_settings
+from fedmerit.errors import FedmeritError
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +27,9 @@ def key() -> None:
 @options.as_json
 def new(name: str, no_password: bool, as_json: bool) -> None:
     """Make a key, and print its address. FEDMERIT_PASSWORD can give the password."""
-    from fedmerit.chain.keys import key_path, new_key
+    from fedmerit.chain.keys import key_path, new_key, require_unused
 
+    require_unused(name)  # before a password is typed twice
     address = new_key(name, "" if no_password else password("New password", repeat=True)).address
     log.info("Saved in %s. Back it up: stakes and rewards are paid only to it.", key_path(name))
     _print_address(address, as_json)
@@ -65,11 +68,18 @@ def fund(settings: Settings, who: str, tokens: Decimal, gas: Decimal | None, as_
     from fedmerit.chain.sender import Call
 
     to, token = settings.address(who), settings.token()
-    sender = settings.sender(settings.given["key"] or settings.get("faucet"))
+    # FEDMERIT_KEY is the user's own key, which is likely the very one that lacks funds.
+    chosen = click.get_current_context().get_parameter_source("key") == ParameterSource.COMMANDLINE
+    sender = settings.sender(None if chosen else settings.get("faucet"))
+    wei = int((Decimal(settings.chain.is_dev) if gas is None else gas) * _WEI)
+    if wei > (held := settings.chain.gas_balance(sender.address)):
+        raise FedmeritError(
+            f"{sender.address} has only {_coins(held)} of the chain's coin. Lower --gas."
+        )
     if tokens:
         token.transfer(sender, to, token.units(tokens))
-    if gas := Decimal(settings.chain.is_dev) if gas is None else gas:
-        sender.send(Call(to, value=int(gas * _WEI)))
+    if wei:
+        sender.send(Call(to, value=wei))
     _print_balance(settings, to, as_json)
 
 
@@ -83,10 +93,10 @@ def contributions(
     settings: Settings, address: str, number: int | None, as_json: bool, as_csv: bool
 ) -> None:
     """Show what each member added and earned, from the chain."""
-    from fedmerit.tasks.contributions import in_round, totals
-
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
+    from fedmerit.tasks.contributions import in_round, totals
+
     task = settings.task(address)
     result = totals(task) if number is None else in_round(task, number)
     members = result["members"]
@@ -113,13 +123,16 @@ def contributions(
 @with_settings("key", "rpc")
 def withdraw(settings: Settings, address: str, who: str | None, as_json: bool) -> None:
     """Collect what a task owes you: fees at any time, and reward, stake or refund at its end."""
+    from fedmerit.chain.types import Phase
     from fedmerit.tasks.withdrawal import withdraw
 
     task, sender = settings.task(address), settings.sender()
     owner = settings.address(who) if who else sender.address
     paid = withdraw(task, sender, owner)
-    if not paid:
-        log.info("The task owes %s nothing now. Rewards and stakes are paid at its end.", owner)
+    if task.status().round.phase != Phase.ENDED:
+        log.info("The task has not ended. Rewards and the refund are paid at its end.")
+    elif not paid:
+        log.info("The task owes %s nothing: it has been paid, or took no part.", owner)
     print_fields({"address": owner, "withdrawn": task.token.text(paid)}, as_json)
 
 
@@ -132,9 +145,13 @@ def _print_address(address: str, as_json: bool) -> None:
 
 def _print_balance(settings: Settings, who: str | None, as_json: bool) -> None:
     owner, token = settings.address(who), settings.token()
-    gas = Decimal(settings.chain.gas_balance(owner)) / _WEI
-    fields = {"address": owner, "tokens": token.text(token.balance(owner)), "gas": f"{gas:f}"}
+    gas = _coins(settings.chain.gas_balance(owner))
+    fields = {"address": owner, "tokens": token.text(token.balance(owner)), "gas": gas}
     print_fields(fields, as_json)
+
+
+def _coins(wei: int) -> str:
+    return f"{Decimal(wei) / _WEI:f}"
 
 
 COMMANDS = (key, balance, fund, contributions, withdraw)

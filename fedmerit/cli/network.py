@@ -60,6 +60,7 @@ def status(as_json: bool) -> None:
 def deploy(settings: Settings, token: str | None, as_json: bool) -> None:
     """Deploy the contracts to any EVM chain, and save them in a profile."""
     from fedmerit.chain.deployment import deploy_factory, deploy_token
+    from fedmerit.chain.keys import portable_name
     from fedmerit.chain.token import Token
     from fedmerit.documents.profile import DEFAULT, Profile, profile_path
 
@@ -73,7 +74,8 @@ def deploy(settings: Settings, token: str | None, as_json: bool) -> None:
     factory = deploy_factory(sender)
     contracts = {"factory": factory.address, "token": (chosen or deploy_token(sender)).address}
     print_fields(contracts, as_json)
-    kept = {setting: settings.get(setting) for setting in ("rpc", "ipfs", "key")}
+    key = portable_name(settings.require("key"))
+    kept = {"rpc": settings.get("rpc"), "ipfs": settings.get("ipfs"), "key": key}
     Profile.model_validate(kept | contracts).save(name)
     log.info("Saved as the profile %r, in %s.", name, path)
 

@@ -20,7 +20,7 @@ def node() -> None:
 
 @node.command()
 @click.option("--task", "address", metavar="TASK", required=True, help="The task's address.")
-@click.option("--data", type=options.PATH, help="Your rows. They never leave this process.")
+@click.option("--data", type=options.INPUT, help="Your rows. They never leave this process.")
 @click.option("--name", help="What others see.  [default: the key's name]")
 @click.option(
     "--role",
@@ -48,7 +48,7 @@ def run(
     """
     if (data is None) != (role == "verify"):
         raise click.UsageError("Give --data to train, or --role verify without it.")
-    task, sender = settings.task(address), settings.sender()
+    task, ipfs, sender = settings.task(address), settings.kubo(), settings.sender()
     if not settings.factory().made(task):
         raise FedmeritError(
             f"{task.address} was not made by the factory at {settings.require('factory')}, so it "
@@ -59,7 +59,7 @@ def run(
     key = settings.require("key")
     name = Path(key).stem if name is None else name
     verifies = role != "train"
-    run_node(task, sender, settings.kubo(), name=name, data_file=data, verifies=verifies, **rest)
+    run_node(task, sender, ipfs, name=name, data_file=data, verifies=verifies, **rest)
     log.info("Next: fedmerit withdraw %s --key %s", task.address, key)
 
 

@@ -6,7 +6,18 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+from fedmerit.errors import InputError
+
+_MOST_DIGITS = 40
+
+
+class _Existing(click.Path):
+    """Refuses a mistyped path at once, before the seconds that torch takes to load."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not Path(value).exists():
+            raise InputError(f"{value} does not exist. Check the path.")
+        return Path(value)
 
 
 class _Amount(click.ParamType[Decimal]):
@@ -14,7 +25,7 @@ class _Amount(click.ParamType[Decimal]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            if (amount := Decimal(value)).is_finite() and amount >= 0:
+            if (amount := Decimal(value)).is_finite() and 0 <= amount < 10**_MOST_DIGITS:
                 return amount
         except InvalidOperation:
             pass
@@ -22,17 +33,21 @@ class _Amount(click.ParamType[Decimal]):
 
 
 AMOUNT = _Amount()
+INPUT = _Existing()
+OUTPUT = click.Path(path_type=Path)
 
 task_address = click.argument("address", metavar="TASK")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-rounds = click.option("--rounds", type=click.IntRange(min=1), help="Instead of rounds.count.")
+rounds = click.option(
+    "--rounds", type=click.IntRange(min=1), metavar="N", help="Instead of the task's rounds.count."
+)
 model_kind = click.option(
     "--model",
     "kind",
     metavar="KIND",
     help="linear or mlp; for images also cnn or resnet20.  [default: chosen from the data]",
 )
-export_to = click.option("--out", type=PATH, metavar="DIR", help="Export the final model here.")
+export_to = click.option("--out", type=OUTPUT, metavar="DIR", help="Export the final model here.")
 device = click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),

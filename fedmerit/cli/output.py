@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import ROUND_DOWN, Decimal
 from typing import Any
 
 import click
@@ -14,6 +13,8 @@ from fedmerit.terminal import printable
 
 # A sign before a plain word or number, as in -1 or +ve, cannot call anything.
 _FORMULA = re.compile(r"\s*([=@]|[+-].*[^\w .%+-])", re.DOTALL)
+# Controls and direction overrides. A label keeps its no-break spaces and joiners.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"-?[0-9.,]+%?")
 _UNBOUNDED_WIDTH = 10_000
 
@@ -26,6 +27,7 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
     writer.writerows([_cell(value) for value in row] for row in rows)
+    sys.stdout.flush()  # click exits quietly on a closed pipe, where Python's last flush complains
 
 
 def print_fields(fields: Mapping[str, Any], as_json: bool = False) -> None:
@@ -66,16 +68,20 @@ def print_pay(result: Mapping[str, Any]) -> None:
 
 def rounded(tokens: str) -> str:
     """For reading. JSON and CSV keep every digit."""
-    return f"{Decimal(tokens).quantize(Decimal('0.0001'), ROUND_DOWN):f}"
+    whole, _, part = tokens.partition(".")
+    return f"{whole}.{part:0<4.4}"
 
 
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return f"{value:.6f}" if isinstance(value, float) else printable(str(value))
 
 
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return "'" + printable(value) if _FORMULA.match(value) else printable(value)
+    text = _CONTROLS.sub(lambda control: printable(control[0]), value)
+    return "'" + text if _FORMULA.match(value) else text

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 PASSWORD_VARIABLE = "FEDMERIT_PASSWORD"
 
+_OR_DEVNET = ", or start a local network with `fedmerit devnet up`"
 _OPTIONS = {
     "rpc": ("URL", "The chain's JSON-RPC endpoint."),
     "ipfs": ("URL", "Kubo's API."),
@@ -66,8 +67,8 @@ class Settings:
     def require(self, name: str) -> str:
         if value := self.get(name):
             return value
-        otherwise = "`fedmerit key new` makes one" if name == "key" else "or `fedmerit devnet up`"
-        raise InputError(f"No {name} is set. Use --{name} or FEDMERIT_{name.upper()}; {otherwise}.")
+        otherwise = "; `fedmerit key new` makes one" if name == "key" else _OR_DEVNET
+        raise InputError(f"No {name} is set. Use --{name} or FEDMERIT_{name.upper()}{otherwise}.")
 
     @functools.cached_property
     def profile(self) -> Profile:
@@ -88,7 +89,9 @@ class Settings:
     def kubo(self) -> Kubo:
         from fedmerit.ipfs.kubo import Kubo
 
-        return Kubo(self.require("ipfs"))
+        kubo = Kubo(self.require("ipfs"))
+        kubo.check()
+        return kubo
 
     def store(self) -> Store:
         from fedmerit.store import Store

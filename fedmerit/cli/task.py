@@ -22,10 +22,10 @@ def task() -> None:
 
 
 @task.command()
-@click.argument("validation", type=options.PATH)
+@click.argument("validation", type=options.INPUT)
 @click.option("--label", metavar="COLUMN", help="The column to predict.  [default for .npz: y]")
 @options.model_kind
-@click.option("-o", "--out", type=options.PATH, default="task.toml", show_default=True)
+@click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
 def init(validation: Path, label: str | None, kind: str | None, out: Path, force: bool) -> None:
     """Write a task file that works unedited, from a validation set."""
@@ -34,11 +34,12 @@ def init(validation: Path, label: str | None, kind: str | None, out: Path, force
     from fedmerit.tasks.drafting import draft_task, write_task_file
 
     write_task_file(draft_task(validation, label or "y", kind, out.parent), out, force)
-    log.info("Wrote %s. Next: fedmerit run %s a.csv b.csv c.csv", out, out)
+    files = " ".join(name + validation.suffix for name in "abc")
+    log.info("Wrote %s. Next, with a file for each member: fedmerit run %s %s", out, out, files)
 
 
 @task.command()
-@click.argument("task_file", type=options.PATH)
+@click.argument("task_file", type=options.INPUT)
 @click.option("--budget", type=options.AMOUNT, help="Instead of money.budget.")
 @click.option("--members", type=int, metavar="N", help="Instead of members.count.")
 @options.rounds
@@ -54,15 +55,15 @@ def create(
 ) -> None:
     """Publish a task, escrow its budget, and print its address."""
     from fedmerit.documents.task_file import read_task_file, revised
-    from fedmerit.tasks import safety
-    from fedmerit.tasks.creation import Draft, create_task
 
     flags = {"money.budget": budget, "members.count": members, "rounds.count": rounds}
     plan = revised(read_task_file(task_file), {k: v for k, v in flags.items() if v is not None})
+    factory, token, store = settings.factory(), settings.token(), settings.store()
+    from fedmerit.tasks import safety
+    from fedmerit.tasks.creation import Draft, create_task
+
     draft = Draft.read(plan, task_file.parent)
-    created = create_task(
-        draft, settings.sender(), settings.factory(), settings.token(), settings.store()
-    )
+    created = create_task(draft, settings.sender(), factory, token, store)
     log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))
     for warning in safety.warnings(plan):
         log.warning("%s", warning)
@@ -108,8 +109,9 @@ def status(settings: Settings, address: str, as_json: bool) -> None:
     message, members = fields.pop("message"), fields.pop("members")
     click.echo(printable(message) + "\n")
     print_fields({name: value for name, value in fields.items() if value not in (None, [])})
-    click.echo()
-    print_table(members)
+    if members:
+        click.echo()
+        print_table(members)
 
 
 @task.command()
@@ -168,9 +170,11 @@ def advance(settings: Settings, address: str) -> None:
 @options.task_address
 @with_settings("key", "rpc")
 def leave(settings: Settings, address: str) -> None:
-    """Leave a task after this round, and keep what you have earned."""
-    settings.sender().send(settings.task(address).leave())
-    log.info("You leave after this round. Keep your node running until it says so.")
+    """Leave a task, and keep what you have earned."""
+    left, sender = settings.task(address), settings.sender()
+    sender.send(left.leave())
+    log.info("You are out of later rounds. Let your node run until it exits, for any duty left.")
+    log.info("Next: fedmerit withdraw %s --key %s", left.address, settings.require("key"))
 
 
 COMMANDS = (task,)

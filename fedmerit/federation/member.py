@@ -3,7 +3,7 @@
 import logging
 import multiprocessing
 import os
-import signal
+import sys
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +16,15 @@ from fedmerit.chain.connection import Chain
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
 from fedmerit.documents.spec import Spec
+from fedmerit.errors import FedmeritError
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.node.identity import LocalData
 from fedmerit.node.loop import Node
 from fedmerit.node.membership import Membership
 from fedmerit.store import Store
 from fedmerit.terminal import log_to_stderr
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,6 @@ class MemberJob:
 
 
 def serve(job: MemberJob) -> None:
-    # Ctrl-C reaches the whole process group, and the parent does the stopping.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     log_to_stderr(logging.WARNING, prefix=f"{job.name}: ")
     torch.set_num_threads(job.threads)
@@ -53,8 +54,12 @@ def serve(job: MemberJob) -> None:
     membership = Membership(
         Task(chain, job.task), sender, store, job.spec, job.data, job.folder, job.device
     )
-    # One person runs every node, so a third opinion would add nothing.
-    Node(membership, watch="off").run()
+    try:
+        # One person runs every node, so a third opinion would add nothing.
+        Node(membership, watch="off").run()
+    except FedmeritError as error:
+        log.error("%s", error)
+        sys.exit(error.exit_code)
 
 
 def _exit_with_parent() -> None:

@@ -15,7 +15,7 @@ from eth_account import Account
 
 from fedmerit.chain.contract import Event
 from fedmerit.chain.sender import Sender
-from fedmerit.chain.task import MAX_NAME_BYTES, Task
+from fedmerit.chain.task import Task
 from fedmerit.chain.types import Outcome
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import Network, bring_up, devnet, provision
@@ -26,6 +26,7 @@ from fedmerit.documents.terms import JUDGES
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.federation.forkserver import preload
 from fedmerit.federation.member import MemberJob
+from fedmerit.federation.names import member_names
 from fedmerit.federation.processes import running_nodes
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models.devices import check_device
@@ -63,7 +64,8 @@ def run_federation(
     preload()
     check_device(device)
     draft = Draft.read(_for_one_machine(plan, len(files)), folder)
-    members = dict(zip(_names(files), (LocalData.read(f, plan.data) for f in files), strict=True))
+    data = [LocalData.read(file, plan.data) for file in files]
+    members = dict(zip(member_names(files), data, strict=True))
     if out:
         check_export_folder(out)
     with _network() as network, tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state:
@@ -85,14 +87,6 @@ def _for_one_machine(plan: TaskFile, members: int) -> TaskFile:
         raise InputError(f"A federation needs at least {JUDGES} files, one for each member.")
     everyone = {"count": members, "minimum": members, "allow": ()}
     return revised(plan, {"members": everyone, "deadlines.min_review": 0})
-
-
-def _names(files: Sequence[Path]) -> list[str]:
-    """Each file's name without its endings, numbered where two would be the same."""
-    stems = [Path(path.name.removesuffix(".gz")).stem or "member" for path in files]
-    room = MAX_NAME_BYTES - 8
-    stems = [stem.encode(errors="replace")[:room].decode(errors="ignore") for stem in stems]
-    return [s if stems.count(s) == 1 else f"{s}-{at}" for at, s in enumerate(stems, start=1)]
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 from importlib.metadata import version
 
+from pydantic import ValidationError
+
 from fedmerit.chain.allow_list import proof_for
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import MAX_NAME_BYTES, Task
@@ -46,7 +48,11 @@ def join(
     verifies: bool = True,
 ) -> None:
     """Does nothing for a key that has already joined with the same data."""
-    claims = data and data_claims(task, sender, spec, data)
+    try:
+        claims = data and data_claims(task, sender, spec, data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"The {problem['loc'][0]} cannot be used: {problem['msg']}.") from None
     data_hash = bytes.fromhex(claims.file_hash) if claims else ZERO
     if member := task.account(sender.address).id:
         _require_same_data(task, member, data, data_hash)
@@ -74,8 +80,11 @@ def join(
 
 
 def _require_welcome(task: Task, sender: Sender, spec: Spec, name: str) -> None:
-    if not name.strip() or len(name.encode(errors="replace")) > MAX_NAME_BYTES:
-        raise InputError(f"The name {name!r} must have 1 to {MAX_NAME_BYTES} bytes. Use --name.")
+    encoded = name.encode(errors="replace")
+    if not name.strip() or len(encoded) > MAX_NAME_BYTES or encoded.decode() != name:
+        raise InputError(
+            f"The name {name!r} must be 1 to {MAX_NAME_BYTES} bytes of UTF-8 text. Use --name."
+        )
     phase = task.status().round.phase
     if phase != Phase.OPEN:
         state = "ended" if phase == Phase.ENDED else "started"

@@ -32,7 +32,6 @@ def run_node(
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
-    ipfs.check()
     store = Store(ipfs, keep=True)
     spec = agreed_spec(task, store)
     check_model(spec)

@@ -42,7 +42,6 @@ class Draft:
 
 def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
     plan = draft.plan
-    store.ipfs.check()
     token.require(sender.address, token.units(plan.money.budget), "the budget")
     sender.require_gas(_GAS_TO_CREATE)
     spec = Spec(

@@ -9,7 +9,6 @@ from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import render_task_file
 from fedmerit.documents.terms import Rounds
 from fedmerit.errors import InputError
-from fedmerit.models import check_model
 from fedmerit.trainer.defaults import suggest
 
 
@@ -26,6 +25,8 @@ def draft_task(validation: Path, label: str, kind: str | None, folder: Path) -> 
         rounds=Rounds(count=rounds),
         data=schema,
     )
+    from fedmerit.models import check_model  # loads torch, which a mistyped label need not wait for
+
     check_model(task)
     return task
 

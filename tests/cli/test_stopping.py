@@ -1,0 +1,56 @@
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+RUN = ("fedmerit", "run", "task.toml", "digits/north.csv", "digits/south.csv", "--rounds", 5000)
+
+
+def until_the_rounds_run(process):
+    assert any(line.startswith("Round 1 of") for line in process.stderr)
+
+
+def until_torch_is_loading(process):
+    while sum(map(has_numpy, psutil.Process(process.pid).children())) == 0:
+        assert process.poll() is None
+        time.sleep(0.02)
+
+
+def has_numpy(process):
+    """Where the system cannot tell, any moment will do."""
+    return not psutil.LINUX or any("numpy" in entry.path for entry in process.memory_maps())
+
+
+def survivors(processes):
+    left = []
+    for process in psutil.wait_procs(processes, timeout=1)[1]:
+        with suppress(psutil.NoSuchProcess):
+            left += [process.cmdline()] if process.status() != psutil.STATUS_ZOMBIE else []
+    return left
+
+
+@pytest.mark.parametrize(
+    ("wait", "send", "number"),
+    [
+        (until_torch_is_loading, os.killpg, signal.SIGINT),
+        (until_the_rounds_run, os.killpg, signal.SIGINT),
+        (until_the_rounds_run, os.kill, signal.SIGTERM),
+    ],
+    ids=["ctrl-c while loading", "ctrl-c in a round", "sigterm in a round"],
+)
+def test_a_stopped_run_leaves_nothing_behind(user, tmp_path_factory, wait, send, number):
+    temporary = tmp_path_factory.mktemp("t")
+    with user.process(*RUN, TMPDIR=str(temporary)) as process:
+        wait(process)
+        started = psutil.Process(process.pid).children(recursive=True)
+        send(process.pid, number)
+        assert process.wait() == 128 + number
+        assert started
+        assert survivors(started) == []
+        out, err = process.communicate()
+    assert out == ""
+    assert "Traceback" not in err
+    assert list(temporary.glob("fedmerit*")) == []

@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pytest
+
+from fedmerit.chain.connection import Chain
+from fedmerit.node.loop import Node
+
+
+@pytest.fixture
+def join(sponsor, monkeypatch):
+    """A node that is stopped as soon as it has joined."""
+    monkeypatch.setattr(Node, "run", lambda self: None)
+    return lambda task, key: sponsor.ok(
+        "node", "run", "--task", task, "--key", key, "--data", "digits/tiny.csv"
+    )
+
+
+def tokens(user, key):
+    return user.json("balance", key)["tokens"]
+
+
+def test_cancelling_gives_everything_back(sponsor, join):
+    before = tokens(sponsor, "initiator"), tokens(sponsor, "member1")
+    task = sponsor.create_task()
+    join(task, "member1")
+    assert "1 of 3 members have joined" in sponsor.ok("task", "status", task).out
+    assert "initiator" in sponsor.refused(1, "task", "cancel", task, "--key", "member1")
+
+    sponsor.ok("task", "cancel", task)
+    assert sponsor.json("withdraw", task, "--for", "member1")["withdrawn"] == "1000"
+    assert (tokens(sponsor, "initiator"), tokens(sponsor, "member1")) == before
+    (row,) = [line for line in sponsor.ok("task", "list").out.splitlines() if task in line]
+    assert "cancelled" in row
+    lines = sponsor.ok("task", "watch", task, "--json").out.splitlines()
+    assert [json.loads(line)["event"] for line in lines] == ["Joined", "Ended"]
+
+
+def test_a_task_starts_early_and_moves_on_without_its_silent_members(sponsor, join):
+    task = sponsor.create_task("--members", 4)
+    join(task, "member2")
+    assert "1 member(s)" in sponsor.refused(1, "task", "start", task)
+    join(task, "member3")
+    sponsor.ok("task", "start", task)
+    status = sponsor.json("task", "status", task)
+    assert (status["phase"], sorted(status["due"])) == ("commit", ["member2", "member3"])
+    assert "untrained" in sponsor.ok("model", "export", task, "-o", "early").err
+
+    assert "deadline" in sponsor.refused(1, "task", "advance", task)
+    chain = Chain(sponsor.json("devnet", "status")["rpc"])
+    chain.request("evm_increaseTime", status["seconds_left"] + 1)
+    sponsor.ok("task", "advance", task, "--key", "member8")
+    assert "member2 did not commit in time" in sponsor.ok("task", "watch", task).out
+    assert sponsor.json("contributions", task)["refunded"] == "1000"
+
+
+def test_a_member_leaves_with_its_stake(sponsor, join):
+    before, task = tokens(sponsor, "member4"), sponsor.create_task()
+    join(task, "member4")
+    sponsor.ok("task", "leave", task, "--key", "member4")
+    (member,) = sponsor.json("task", "status", task)["members"]
+    assert member["standing"] == "left"
+    sponsor.ok("withdraw", task, "--key", "member4")
+    assert tokens(sponsor, "member4") == before
+
+
+def test_init_reads_images_and_keeps_a_file_that_may_hold_edits(newcomer):
+    pixels = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+    np.savez(newcomer.folder / "images.npz", x=pixels, y=np.arange(40) % 2)
+    newcomer.ok("task", "init", "images.npz")
+    other = ("task", "init", "images.npz", "--model", "mlp")
+    assert "--force" in newcomer.refused(2, *other)
+    assert 'kind = "cnn"' in (newcomer.folder / "task.toml").read_text()
+    newcomer.ok(*other, "--force")
+    assert 'kind = "mlp"' in (newcomer.folder / "task.toml").read_text()

@@ -1,0 +1,92 @@
+"""Do a judge on a GPU and a judge on a CPU agree, and how much faster is the GPU?
+
+Needs a CUDA build of torch, and --data with cifar10_train_1.npz.
+"""
+
+import sys
+import time
+
+import torch
+
+from benchmarks.harness import arguments, data_file, report
+from fedmerit.aggregator import fuse
+from fedmerit.data.load import load_rows
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.task_file import revised
+from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.evaluator.metrics import LOSS_TOLERANCE
+from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.models import first_model
+from fedmerit.protocol.checking import check_report
+from fedmerit.protocol.evaluation import evaluate_round
+from fedmerit.protocol.inputs import RoundInputs, Submission, Verdict
+from fedmerit.tasks.drafting import draft_task
+from fedmerit.trainer import train
+
+MEMBERS, ROUNDS, VALIDATION_ROWS, MEMBER_ROWS = 4, 5, 1000, 900
+
+
+def compare(plan, rows):
+    """Trains on the GPU. Each device evaluates every round, and checks the other's report."""
+    validation = Rows(rows.x[:VALIDATION_ROWS], rows.y[:VALIDATION_ROWS])
+    starts = range(VALIDATION_ROWS, len(rows), MEMBER_ROWS)[:MEMBERS]
+    shards = [Rows(rows.x[at : at + MEMBER_ROWS], rows.y[at : at + MEMBER_ROWS]) for at in starts]
+    model = first_model(plan, validation)
+    seconds, signed, gap = {"cpu": 0.0, "cuda": 0.0}, 0, 0.0
+    for number in range(1, ROUNDS + 1):
+        updates = [train(plan, model, shard, number, at, "cuda") for at, shard in enumerate(shards)]
+        submissions = [
+            Submission(at, cid_of(tensors_to_bytes(u)), u) for at, u in enumerate(updates)
+        ]
+        base = cid_of(tensors_to_bytes(model))
+        inputs = RoundInputs(number, bytes([number]), base, model, tuple(submissions))
+        reports = {}
+        for device, other in (("cuda", "cpu"), ("cpu", "cuda")):
+            started = time.perf_counter()
+            reports[device] = evaluate_round(plan, validation, inputs, device)
+            seconds[device] += time.perf_counter() - started
+            finding = check_report(plan, validation, inputs, reports[device], device=other)
+            signed += finding.verdict == Verdict.SOUND
+        gap = max(gap, widest_gap(reports["cpu"], reports["cuda"]))
+        weights = (entry.weight for entry in reports["cuda"].entries)
+        model = fuse(model, zip(weights, updates, strict=True))
+    figures = {"signed": signed, "checked": 2 * ROUNDS, "accuracy": reports["cuda"].accuracy}
+    if plan.scoring.rule == "merit":
+        figures["widest_gap_in_tolerances"] = round(gap / LOSS_TOLERANCE, 4)
+    return figures | {"gpu_speedup": round(seconds["cpu"] / seconds["cuda"], 1)}
+
+
+def widest_gap(one, other):
+    theirs = {(line.game, line.coalition): line.utility for line in other.table}
+    return max(
+        abs(line.utility - theirs[key]) / (10**9 + abs(line.utility))
+        for line in one.table
+        if (key := (line.game, line.coalition)) in theirs
+    )
+
+
+def main():
+    options = arguments(__doc__)
+    if not torch.cuda.is_available():
+        return report({"skipped": "torch finds no GPU"})
+    path = data_file(options, "cifar10_train_1.npz")
+    cases = {}
+    for kind in ("mlp", "cnn", "resnet20"):
+        plan = draft_task(path, "y", kind, path.parent)
+        rows = load_rows(path, plan.data)
+        for rule in ("merit", "paper"):
+            cases[f"{kind}, {rule}"] = compare(revised(plan, {"scoring.rule": rule}), rows)
+            print(kind, rule, cases[f"{kind}, {rule}"], file=sys.stderr)
+    return report(
+        {
+            "reports_checked": sum(case["checked"] for case in cases.values()),
+            "reports_signed": sum(case["signed"] for case in cases.values()),
+            "gpu": torch.cuda.get_device_name(),
+            "cpu_threads": torch.get_num_threads(),
+            "cases": cases,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()

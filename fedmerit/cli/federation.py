@@ -59,10 +59,11 @@ def run(
 
     It uses the running devnet if there is one, and a temporary chain otherwise.
     """
-    from fedmerit.documents.task_file import read_task_file, revised
+    from fedmerit.documents.task_file import read_task_file
     from fedmerit.federation.forkserver import preload
+    from fedmerit.federation.terms import one_machine
 
-    plan = revised(read_task_file(task_file), {"rounds.count": rounds} if rounds else {})
+    plan = read_task_file(task_file, one_machine(len(files), rounds))
     preload()
     from fedmerit.federation.running import run_federation
 

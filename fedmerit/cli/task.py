@@ -54,10 +54,10 @@ def create(
     as_json: bool,
 ) -> None:
     """Publish a task, escrow its budget, and print its address."""
-    from fedmerit.documents.task_file import read_task_file, revised
+    from fedmerit.documents.task_file import read_task_file
 
     flags = {"money.budget": budget, "members.count": members, "rounds.count": rounds}
-    plan = revised(read_task_file(task_file), {k: v for k, v in flags.items() if v is not None})
+    plan = read_task_file(task_file, {key: flag for key, flag in flags.items() if flag is not None})
     factory, token, store = settings.factory(), settings.token(), settings.store()
     from fedmerit.tasks import safety
     from fedmerit.tasks.creation import Draft, create_task

@@ -21,7 +21,8 @@ _WIDTH = 100
 _FORMAT = TaskFile.model_fields["format"].default
 
 
-def read_task_file(path: Path) -> TaskFile:
+def read_task_file(path: Path, changes: Mapping[str, object] | None = None) -> TaskFile:
+    """`changes` apply before the checks, since a flag may be what makes the sizes work."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_DOCUMENT_BYTES + 1)
@@ -40,12 +41,15 @@ def read_task_file(path: Path) -> TaskFile:
             f"{path} has format = {version}, and this fedmerit reads format {_FORMAT}. "
             "Upgrade fedmerit."
         )
-    return _validated(fields, f"{path}: ")
+    return _validated(_changed(fields, changes or {}), f"{path}: ")
 
 
 def revised(task: TaskFile, changes: Mapping[str, object]) -> TaskFile:
     """A copy with new values for dotted keys, such as "rounds.count"."""
-    fields = task.model_dump()
+    return _validated(_changed(task.model_dump(), changes), "")
+
+
+def _changed(fields: dict[str, Any], changes: Mapping[str, object]) -> dict[str, Any]:
     for key, value in changes.items():
         *sections, last = key.split(".")
         table = fields
@@ -54,7 +58,7 @@ def revised(task: TaskFile, changes: Mapping[str, object]) -> TaskFile:
             if not isinstance(table, dict):
                 raise InputError(f"{key!r} is not a key, since {section!r} is not a section.")
         table[last] = value
-    return _validated(fields, "")
+    return fields
 
 
 def render_task_file(task: TaskFile) -> str:

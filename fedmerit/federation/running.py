@@ -22,12 +22,12 @@ from fedmerit.devnet.provision import Network, bring_up, devnet, provision
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
-from fedmerit.documents.terms import JUDGES
-from fedmerit.errors import FedmeritError, InputError
+from fedmerit.errors import FedmeritError
 from fedmerit.federation.forkserver import preload
 from fedmerit.federation.member import MemberJob
 from fedmerit.federation.names import member_names
 from fedmerit.federation.processes import running_nodes
+from fedmerit.federation.terms import one_machine
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models.devices import check_device
 from fedmerit.node.identity import LocalData
@@ -63,7 +63,7 @@ def run_federation(
     """`folder` is where the task file lies. Every file is read before anything is started."""
     preload()
     check_device(device)
-    draft = Draft.read(_for_one_machine(plan, len(files)), folder)
+    draft = Draft.read(revised(plan, one_machine(len(files))), folder)
     data = [LocalData.read(file, plan.data) for file in files]
     members = dict(zip(member_names(files), data, strict=True))
     if out:
@@ -80,13 +80,6 @@ def run_federation(
         if out:
             export_model(task, store, out)
         return _result(task, store, seconds)
-
-
-def _for_one_machine(plan: TaskFile, members: int) -> TaskFile:
-    if members < JUDGES:
-        raise InputError(f"A federation needs at least {JUDGES} files, one for each member.")
-    everyone = {"count": members, "minimum": members, "allow": ()}
-    return revised(plan, {"members": everyone, "deadlines.min_review": 0})
 
 
 @contextmanager

@@ -73,3 +73,10 @@ def test_init_reads_images_and_keeps_a_file_that_may_hold_edits(newcomer):
     assert 'kind = "cnn"' in (newcomer.folder / "task.toml").read_text()
     newcomer.ok(*other, "--force")
     assert 'kind = "mlp"' in (newcomer.folder / "task.toml").read_text()
+
+
+def test_a_flag_can_make_room_for_the_trainers_that_the_file_asks_for(sponsor):
+    file = sponsor.edit_task_file("drawn.toml", trainers=2)
+    assert "needs 4 members" in sponsor.refused(2, "task", "create", file)
+    task = sponsor.create_task("--members", 4, file=file)
+    assert sponsor.json("task", "status", task)["most_members"] == 4

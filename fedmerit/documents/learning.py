@@ -27,12 +27,12 @@ class Training(Record):
     )
     momentum: float = Field(0.5, ge=0, lt=1, description="SGD's momentum, reset every round.")
     weight_decay: float = Field(0.0, ge=0, le=1000, description="The L2 penalty on weights.")
-    smoothing: float = Field(
-        0.1,
+    caution: float = Field(
+        0.2,
         ge=0,
-        lt=1,
-        description="The part of each label that is spread over the member's class frequencies. "
-        "It keeps the model from being too sure, which random labels would earn by undoing.",
+        le=0.9,
+        description="How far the model's outputs are held back towards the class frequencies. "
+        "Where a model is too sure, a member with random labels earns by blurring it.",
     )
     epochs: int = Field(
         5, ge=1, le=10_000, description="Passes over a member's rows in a round, up to max_steps."

@@ -33,10 +33,19 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
         elif name.endswith((".weight", ".running_var")):
             tensor.fill(1)
     if validation is not None:
-        tensors["output.bias"][:] = _log_prior(validation, len(plan.data.classes))
+        bias = tensors["output.bias"]
+        bias[:] = log_prior(plan, validation)
+        # With a tie at the top, every row would be too close to call, and any accuracy would pass.
+        bias[bias.argmax()] += _TIE_BREAK
         if any(name.endswith(".running_var") for name in tensors):
             tensors |= _statistics(plan, tensors, validation)
     return tensors
+
+
+def log_prior(plan: Plan, rows: Rows) -> NDArray[np.float64]:
+    """The outputs that predict the class frequencies. An absent class counts as half a row."""
+    logits = np.log(np.maximum(np.bincount(rows.y, minlength=len(plan.data.classes)), 0.5))
+    return np.asarray(logits - logits.mean())
 
 
 def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:
@@ -54,11 +63,3 @@ def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:
         for name, tensor in tensors_of(network).items()
         if name.endswith((".running_mean", ".running_var"))
     }
-
-
-def _log_prior(validation: Rows, classes: int) -> NDArray[np.float64]:
-    counts = np.maximum(np.bincount(validation.y, minlength=classes), 0.5)
-    logits: NDArray[np.float64] = np.log(counts) - np.log(counts).mean()
-    # With a tie at the top, every row would be too close to call, and any accuracy would pass.
-    logits[logits.argmax()] += _TIE_BREAK
-    return logits

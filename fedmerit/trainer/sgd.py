@@ -13,6 +13,7 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
+from fedmerit.models.first import log_prior
 from fedmerit.models.registry import load_network, tensors_of
 
 _MAX_GRADIENT = 1.0
@@ -32,14 +33,13 @@ def train(
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
     batches = _batches(len(rows), batch_size, generator)
-    frequencies = np.bincount(rows.y, minlength=len(plan.data.classes)) / len(rows)
-    prior = torch.tensor(frequencies, dtype=torch.float32, device=device)
+    prior = torch.tensor(log_prior(plan, rows), dtype=torch.float32, device=device)
     for step in range(steps):
         batch = next(batches)
         x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
-        targets = nn.functional.one_hot(y, len(prior)).to(prior).lerp(prior, training.smoothing)
-        loss = nn.functional.cross_entropy(network(x), targets)
-        gradients = torch.autograd.grad(loss, parameters)
+        # Fitting outputs that are stretched away from the prior leaves the model's own short.
+        logits = prior.lerp(network(x), 1 / (1 - training.caution))
+        gradients = torch.autograd.grad(nn.functional.cross_entropy(logits, y), parameters)
         # Ending on small steps keeps the last batches' noise out of the member's score.
         rate = training.learning_rate * (1 - step / steps)
         _descend(parameters, gradients, velocities, rate, training)

@@ -1,1 +1,0 @@
-"""CTFL: contributions traced through the rules of one model, in integers."""

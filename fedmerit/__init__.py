@@ -8,11 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedmerit.evaluator.ctfl.arrays import trace
     from fedmerit.evaluator.shapley import shapley
 
-__all__ = ["shapley"]
+__all__ = ["shapley", "trace"]
 
-_MODULE_OF = {"shapley": "fedmerit.evaluator.shapley"}
+_MODULE_OF = {"shapley": "fedmerit.evaluator.shapley", "trace": "fedmerit.evaluator.ctfl.arrays"}
 
 
 def __getattr__(name: str) -> Any:

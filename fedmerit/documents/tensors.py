@@ -33,7 +33,7 @@ def tensors_from_bytes(content: bytes, like: Tensors | None = None) -> Tensors:
         # KeyError is a type that NumPy lacks, and ValueError a shape that it cannot hold.
         raise MalformedError(f"not readable as safetensors: {str(error)[:200]!r}") from None
     if like is not None:
-        _check_like(tensors, like)
+        check_like(tensors, like)
     return tensors
 
 
@@ -55,7 +55,7 @@ def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
         "x": np.broadcast_to(np.float32(0), (count, *schema.input_shape)),
         "y": np.broadcast_to(np.int64(0), (count,)),
     }
-    _check_like(tensors, like)
+    check_like(tensors, like)
     if count == 0:
         raise MalformedError("there are no rows")
     if tensors["y"].min() < 0 or tensors["y"].max() >= len(schema.classes):
@@ -63,7 +63,7 @@ def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
     return Rows(x=tensors["x"], y=tensors["y"])
 
 
-def _check_like(tensors: Tensors, like: Tensors) -> None:
+def check_like(tensors: Tensors, like: Tensors) -> None:
     if missing := like.keys() - tensors.keys():
         raise MalformedError(f"tensor {min(missing)!r} is missing")
     if extra := tensors.keys() - like.keys():

@@ -1,7 +1,6 @@
 """Checking another judge's report: the exact part whole, then the measurements again."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from math import inf
 from random import SystemRandom
@@ -17,6 +16,7 @@ from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Metric, Mix
 from fedmerit.evaluator.shapley import members_of
+from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
 from fedmerit.protocol.derivation import Derived, clips_of, derive, screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
@@ -26,12 +26,6 @@ from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
 SIGN_WITHIN = 0.5
 UPHOLD_BEYOND = 1.0
 CHALLENGE_BEYOND = 2.0
-
-_NOT_FETCHED = ("unavailable", "too_large")
-
-
-class _MismatchError(Exception):
-    """The report is provably wrong."""
 
 
 class _Claim(NamedTuple):
@@ -59,48 +53,28 @@ def check_report(
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
         findings += _check_measurements(meter, mixer, members, claims)
-    except _MismatchError as mismatch:
+    except MismatchError as mismatch:
         return Finding(Verdict.WRONG, str(mismatch))
     if all(finding.verdict < Verdict.CONTESTED for finding in findings):
         findings += _check_overflows(plan, validation, inputs, report, device)
-    gravest = max(
-        findings,
-        key=lambda finding: finding.verdict,
-        default=Finding(Verdict.SOUND, "the report matches"),
-    )
-    contested = {member for finding in findings for member in finding.contested}
-    return replace(gravest, contested=tuple(sorted(contested)))
-
-
-def _expect(what: str, claimed: object, expected: object) -> None:
-    if claimed != expected:
-        raise _MismatchError(f"{what} should be {expected}, not {str(claimed)[:200]}")
+    return gravest(findings)
 
 
 def _check_header(inputs: RoundInputs, report: Report) -> None:
-    _expect("the round", report.round, inputs.number)
-    _expect("the seed", report.seed, inputs.seed.hex())
-    _expect("the starting model", report.base_model, inputs.base_cid)
-    _expect("the number of entries", len(report.entries), len(inputs.submissions))
+    expect("the round", report.round, inputs.number)
+    expect("the seed", report.seed, inputs.seed.hex())
+    expect("the starting model", report.base_model, inputs.base_cid)
+    expect("the number of entries", len(report.entries), len(inputs.submissions))
     for at, (entry, submission) in enumerate(zip(report.entries, inputs.submissions, strict=True)):
-        _expect(f"the member of entry {at}", entry.member, submission.member)
-        _expect(f"the update of member {entry.member}", entry.update, submission.cid)
+        expect(f"the member of entry {at}", entry.member, submission.member)
+        expect(f"the update of member {entry.member}", entry.update, submission.cid)
 
 
 def _check_inclusion(report: Report, contents: Sequence[Tensors | LeftOut]) -> Iterator[Finding]:
     for entry, content in zip(report.entries, contents, strict=True):
-        theirs = entry.left_out.kind if entry.left_out else "usable"
-        mine = content.kind if isinstance(content, LeftOut) else "usable"
-        if theirs == mine or (theirs, mine) == ("not_finite", "usable"):
-            continue
-        reason = f"the update of member {entry.member} is {mine} here, but {theirs} in the report"
-        known_to_all = "dropped" in (theirs, mine)
-        both_fetched = theirs not in _NOT_FETCHED and mine not in _NOT_FETCHED
-        if known_to_all or both_fetched:
-            raise _MismatchError(reason)
-        # An update that the evaluator lacked, and that is of no use here either, is out anyway.
-        if theirs not in _NOT_FETCHED or mine == "usable":
-            yield Finding(Verdict.CONTESTED, reason, (entry.member,))
+        overflowed = entry.left_out is not None and entry.left_out.kind == "not_finite"
+        if not overflowed or isinstance(content, LeftOut):
+            yield from compare_inclusion("update", entry.member, entry.left_out, content)
 
 
 def _mixer_as_reported(
@@ -121,22 +95,22 @@ def _check_derivation(
 
     def look_up(mix: Mix) -> int:
         if mix not in reported:
-            raise _MismatchError(f"the table lacks coalition {mix.coalition} ({mix.game})")
+            raise MismatchError(f"the table lacks coalition {mix.coalition} ({mix.game})")
         # No measurement comes near this bound, and within it every score fits an entry.
         if abs(reported[mix]) >= 2**61:
-            raise _MismatchError(f"the table holds the impossible utility {reported[mix]}")
+            raise MismatchError(f"the table holds the impossible utility {reported[mix]}")
         return reported[mix]
 
     left_out = [entry.left_out for entry in report.entries]
     derived = derive(plan.scoring, inputs, left_out, clips, look_up)
     if report.table != derived.table:
-        raise _MismatchError("the table is not the list of coalitions that the seed calls for")
-    _expect("the method", report.method, derived.method)
+        raise MismatchError("the table is not the list of coalitions that the seed calls for")
+    expect("the method", report.method, derived.method)
     for entry, expected in zip(report.entries, derived.entries, strict=True):
         for key in Entry.model_fields:
             what = f"the {key} of member {entry.member}"
-            _expect(what, getattr(entry, key), getattr(expected, key))
-    _expect("the reason for keeping the model", report.model_kept, derived.model_kept)
+            expect(what, getattr(entry, key), getattr(expected, key))
+    expect("the reason for keeping the model", report.model_kept, derived.model_kept)
     return derived
 
 
@@ -176,7 +150,7 @@ def _check_measurements(
                 f"{distance:.3g} tolerances from what is measured here"
             )
             if distance > CHALLENGE_BEYOND:
-                raise _MismatchError(reason)
+                raise MismatchError(reason)
             yield Finding(Verdict.OFF if distance > UPHOLD_BEYOND else Verdict.CLOSE, reason)
 
 

@@ -1,0 +1,1 @@
+"""CTFL: contributions traced through the rules of one model, in integers."""

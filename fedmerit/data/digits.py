@@ -1,22 +1,14 @@
 """The demo's data: scikit-learn's handwritten digits, dealt out to six members."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from fedmerit.data.demo_files import DemoFiles
+
 _LABEL = "digit"
 _EQUAL_MEMBERS = ("north", "south", "east", "west", "shuffled")
 _SMALL_PARTS = {"validation": 250, "held_out": 300, "tiny": 22}
-
-
-@dataclass(frozen=True)
-class DemoFiles:
-    label: str
-    validation: Path
-    held_out: Path
-    members: tuple[Path, ...]
-    """Each file's stem is its member's name."""
 
 
 def write_digits(folder: Path, seed: int = 0) -> DemoFiles:

@@ -9,15 +9,30 @@ from fedmerit.documents.terms import MAX_TRAINERS
 
 MAX_EVALUATIONS = 65_536
 MAX_STEPS = 10**9
+DEFAULT_BOUNDS = 10
 
 
 class Model(Record):
-    kind: str = Field("linear", description="linear or mlp; for images also cnn or resnet20.")
+    kind: str = Field("linear", description="linear, mlp or rules; for images cnn or resnet20.")
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = Field(
         (64,),
         min_length=1,
         max_length=32,
-        description="The widths of the mlp's hidden layers. Other kinds ignore it.",
+        description="The widths of the mlp's hidden layers. For rules, each number is a layer of "
+        "that many AND rules and as many OR rules. Other kinds ignore it.",
+    )
+    bounds: int | None = Field(
+        None, ge=1, le=1000, description="The most values that rules can compare a number with."
+    )
+    binning: Literal["quantiles", "random"] | None = Field(
+        None,
+        description='Where the bounds lie: at "quantiles" of the distinct values in the validation '
+        'set, or at "random" within their range, as in the CTFL paper.',
+    )
+    activation: Literal["cubic", "product"] | None = Field(
+        None,
+        description='The soft AND and OR that give rules their gradient: "cubic", or the CTFL '
+        'paper\'s "product".',
     )
 
 

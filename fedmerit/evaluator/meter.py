@@ -10,7 +10,7 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.evaluator.metrics import METRICS, Reading
 from fedmerit.evaluator.rule import Metric
-from fedmerit.models.inference import Predictor
+from fedmerit.models.inference import Predictor, predictor_for
 
 MAX_LOGIT = 1e6
 """Larger outputs count as not finite. This keeps every score within an int64."""
@@ -28,7 +28,7 @@ class NotFiniteError(Exception):
 class Meter:
     def __init__(self, plan: Plan, validation: Rows, like: Tensors, device: str) -> None:
         self._plan, self._validation, self._device = plan, validation, device
-        self._predictor = Predictor(plan, like, validation.x, device)
+        self._predictor = predictor_for(plan, like, validation.x, device)
 
     def read(self, model: Tensors, metric: Metric) -> Reading:
         return self._reading(self._predictor.logits(model), metric)
@@ -39,6 +39,9 @@ class Meter:
         This machine's float32 may happen to add in an order that hides an ill-conditioned model, so
         a copy whose values are shaken by a rounding error is measured as well.
         """
+        if not isinstance(self._predictor, Predictor):
+            # Rules are counted in integers. Shaking them would only give a false claim an excuse.
+            return None if self.overflows(model) else self.read(model, metric)
         generator = np.random.default_rng()
         precise = {name: tensor.astype(np.float64) for name, tensor in model.items()}
         shaken = {

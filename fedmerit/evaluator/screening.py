@@ -7,6 +7,8 @@ from fedmerit.documents.tensors import Tensors
 def impossible_value(base: Tensors, update: Tensors) -> str | None:
     """What is wrong with an update that has the right layout, if anything is."""
     for name, tensor in sorted(update.items()):
+        if name.startswith("fixed_") and (tensor != base[name]).any():
+            return f"tensor {name!r} was changed, though the first model fixes it"
         if name.endswith(".running_var") and (tensor < 0).any():
             return f"tensor {name!r} holds a negative variance"
         if name.endswith(".num_batches_tracked"):

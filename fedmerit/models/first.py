@@ -10,6 +10,7 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models.registry import layout, load_network, tensors_of
+from fedmerit.models.rules.network import PRIOR, first_rules
 
 _TIE_BREAK = 1e-3
 _CALIBRATION_INPUTS = 2**19
@@ -22,19 +23,13 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
     shuffled labels would earn by teaching the class frequencies, and from BatchNorm's usual 0 and
     1, by teaching it the inputs' statistics.
     """
-    generator = np.random.default_rng(plan.seed)
-    tensors = layout(plan)
-    for name, tensor in sorted(tensors.items()):
-        if name.startswith("output."):
-            continue
-        if tensor.ndim > 1:
-            generator.standard_normal(dtype=np.float32, out=tensor)
-            tensor *= sqrt(2 / prod(tensor.shape[1:]))
-        elif name.endswith((".weight", ".running_var")):
-            tensor.fill(1)
+    is_rules = plan.model.kind == "rules"
+    tensors = first_rules(plan, layout(plan), validation) if is_rules else _random_network(plan)
     if validation is not None:
         bias = tensors["output.bias"]
         bias[:] = log_prior(plan, validation)
+        if is_rules:
+            tensors[PRIOR] = bias.copy()
         # With a tie at the top, every row would be too close to call, and any accuracy would pass.
         bias[bias.argmax()] += _TIE_BREAK
         if any(name.endswith(".running_var") for name in tensors):
@@ -46,6 +41,20 @@ def log_prior(plan: Plan, rows: Rows) -> NDArray[np.float64]:
     """The outputs that predict the class frequencies. An absent class counts as half a row."""
     logits = np.log(np.maximum(np.bincount(rows.y, minlength=len(plan.data.classes)), 0.5))
     return np.asarray(logits - logits.mean())
+
+
+def _random_network(plan: Plan) -> Tensors:
+    generator = np.random.default_rng(plan.seed)
+    tensors = layout(plan)
+    for name, tensor in sorted(tensors.items()):
+        if name.startswith("output."):
+            continue
+        if tensor.ndim > 1:
+            generator.standard_normal(dtype=np.float32, out=tensor)
+            tensor *= sqrt(2 / prod(tensor.shape[1:]))
+        elif name.endswith((".weight", ".running_var")):
+            tensor.fill(1)
+    return tensors
 
 
 def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models.registry import load_network
+from fedmerit.models.rules.ruleset import RulePredictor
 
 _INPUTS_PER_BATCH = 2**17
 _MAX_BATCH = 1024
@@ -19,8 +20,17 @@ def predict_classes(
     plan: Plan, tensors: Tensors, x: NDArray[np.float32], device: str = "cpu"
 ) -> NDArray[np.int64]:
     """For each row, an index into the schema's classes."""
-    classes: NDArray[np.int64] = Predictor(plan, tensors, x, device).logits(tensors).argmax(axis=1)
+    logits = predictor_for(plan, tensors, x, device).logits(tensors)
+    classes: NDArray[np.int64] = logits.argmax(axis=1)
     return classes
+
+
+def predictor_for(
+    plan: Plan, like: Tensors, x: NDArray[np.float32], device: str
+) -> "Predictor | RulePredictor":
+    if plan.model.kind == "rules":
+        return RulePredictor(plan, like, x)
+    return Predictor(plan, like, x, device)
 
 
 class Predictor:

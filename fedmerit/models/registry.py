@@ -13,6 +13,7 @@ from fedmerit.errors import InputError
 from fedmerit.models.cnn import cnn
 from fedmerit.models.dense import linear, mlp
 from fedmerit.models.resnet import resnet20
+from fedmerit.models.rules.network import rules
 
 MAX_PARAMETERS = 250_000_000
 
@@ -27,6 +28,7 @@ class Kind:
 KINDS = {
     "linear": Kind(linear),
     "mlp": Kind(mlp),
+    "rules": Kind(rules),
     "cnn": Kind(cnn, needs_images=True),
     "resnet20": Kind(resnet20, needs_images=True),
 }

@@ -2,7 +2,7 @@
 
 from math import prod, sqrt
 
-from fedmerit.documents.learning import Model, Scoring, Training
+from fedmerit.documents.learning import DEFAULT_BOUNDS, Model, Scoring, Training
 from fedmerit.documents.schema import Schema
 
 _ROUNDS = 20
@@ -16,12 +16,20 @@ _CONVOLUTIONAL = {
     ),
 }
 
+_RULES = Model(kind="rules", bounds=DEFAULT_BOUNDS, binning="quantiles", activation="cubic")
+_RULE_TRAINING = Training(
+    learning_rate=0.02, momentum=0.9, epochs=20, max_steps=25, batch_size=32, max_batch_size=256
+)
+_RULE_ROUNDS = 30
+
 
 def suggest(
     schema: Schema, validation_rows: int, kind: str | None
 ) -> tuple[Model, Training, Scoring, int]:
     """A model, its training, its scoring and a number of rounds that work unedited."""
     kind = kind or ("linear" if schema.image is None else "cnn")
+    if kind == "rules":
+        return _RULES, _RULE_TRAINING, Scoring(), _RULE_ROUNDS
     training = _CONVOLUTIONAL.get(kind) or _dense_training(schema)
     inputs = validation_rows * prod(schema.input_shape)
     cheap = kind not in _CONVOLUTIONAL and inputs <= _CHEAP_MEASUREMENT

@@ -15,6 +15,7 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
 from fedmerit.models.first import log_prior
 from fedmerit.models.registry import load_network, tensors_of
+from fedmerit.trainer.grafting import graft
 
 _MAX_GRADIENT = 1.0
 """Gradients are cut to this length, so that an outlier or a wide table cannot derail a round."""
@@ -27,12 +28,14 @@ def train(
     if len(rows) == 0:
         raise InputError("there are no rows to train on; give a file with at least one")
     training = plan.training
-    network = load_network(plan, model, device).train()
     generator = np.random.default_rng([plan.seed, round_number, member])
     steps, batch_size = schedule(training, len(rows))
+    batches = _batches(len(rows), batch_size, generator)
+    if plan.model.kind == "rules":
+        return graft(plan, model, rows, batches, steps, device)
+    network = load_network(plan, model, device).train()
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
-    batches = _batches(len(rows), batch_size, generator)
     prior = torch.tensor(log_prior(plan, rows), dtype=torch.float32, device=device)
     for step in range(steps):
         batch = next(batches)

@@ -6,9 +6,10 @@ from eth_account import Account
 
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.types import Phase
-from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
+from fedmerit.documents.trace_report import TraceReport
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
@@ -32,14 +33,14 @@ def funded(network):
 class Federation:
     """Members are known by their ids, from 1. `changes` are dotted keys of the task file."""
 
-    def __init__(self, network, folder, members=3, changes=(), joining=None):
+    def __init__(self, network, folder, members=3, changes=(), joining=None, test=None):
         self.network, self.folder = network, folder
         self.chain = network.factory.chain
         self.store = Store(Kubo(network.ipfs), keep=True, patience=1)
         self.initiator = funded(network)
         plan = TaskFile(name="test", validation="unused", data=make_schema())
         plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})
-        draft = Draft(plan, make_rows(120, seed=0))
+        draft = Draft(plan, make_rows(120, seed=0), test)
         self.task = create_task(draft, self.initiator, network.factory, network.token, self.store)
         self.spec = agreed_spec(self.task, self.store)
         self.members, self.nodes = {}, {}
@@ -90,8 +91,8 @@ class Federation:
         return list(self.task.events(name))
 
     def report(self, number):
-        closed = self.events("RoundClosed")[number - 1]
-        return self.store.report(cid_from_digest(closed["report"]))
+        kind = Report if number <= self.task.terms.rounds else TraceReport
+        return self.store.document(kind, self.task.final_reports()[number])
 
     def pay_everyone(self):
         """Each member's gain over its starting wallet. The task must be left with nothing."""

@@ -1,5 +1,6 @@
 """Signing keys, in standard Ethereum keystore files."""
 
+import hmac
 import json
 import re
 from collections.abc import Callable
@@ -59,6 +60,11 @@ def unlock(name: str, ask_password: Callable[[], str]) -> LocalAccount:
     if key is None:
         raise InputError(f"The password does not open the key in {key_path(name)}.")
     return key
+
+
+def secret(key: LocalAccount, purpose: str) -> bytes:
+    """Follows from the signing key, so there is only one thing to back up."""
+    return hmac.digest(bytes(key.key), f"fedmerit {purpose}".encode(), "sha256")
 
 
 def _keystore(name: str) -> dict[str, Any]:

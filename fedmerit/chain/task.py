@@ -19,12 +19,14 @@ from fedmerit.chain.types import (
     Ballot,
     Books,
     Claim,
+    Outcome,
     Round,
     Score,
     Status,
     Terms,
     cid_to_chain,
 )
+from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.terms import MAX_TRAINERS
 
 MAX_NAME_BYTES = 64
@@ -80,6 +82,14 @@ class Task(Contract):
     def events(self, *names: str) -> Iterator[Event]:
         return self.events_between(self.created_in, self.chain.height(), *names)
 
+    def final_reports(self) -> dict[int, str]:
+        """The CID of each finished round's report, by round."""
+        return {
+            event["round"]: cid_from_digest(event["report"])
+            for event in self.events("RoundClosed")
+            if event["outcome"] == Outcome.FINISHED
+        }
+
     def commitment(
         self, round_number: int, sender: ChecksumAddress, cid: str | None, salt: bytes
     ) -> bytes:
@@ -107,6 +117,9 @@ class Task(Contract):
 
     def reveal(self, at: Round, cid: str | None, salt: bytes) -> Call:
         return self._racing("reveal", at.ticket, cid_to_chain(cid), salt)
+
+    def unseal(self, at: Round, test_set: str, salt: bytes) -> Call:
+        return self.call("unseal", at.ticket, cid_to_chain(test_set), salt)
 
     def evaluate(
         self, at: Round, report: str, scores: Sequence[Score], weights: Sequence[int]

@@ -19,6 +19,10 @@ def _cid_from_chain(value: bytes | str) -> str:
     return cid_from_digest(value) if isinstance(value, bytes) else value
 
 
+def _cid_or_none(value: bytes) -> str | None:
+    return None if value == ZERO else cid_from_digest(value)
+
+
 ChainCid = Annotated[str, BeforeValidator(_cid_from_chain), PlainSerializer(cid_to_chain)]
 
 
@@ -98,8 +102,8 @@ class Terms(Struct):
     trainers: int
     quorum: int
     stop_without_quorum: bool
-    closing_round: bool = False
-    closing_share: int = 0
+    closing_round: bool
+    closing_share: int
     train_time: int
     reveal_time: int
     judge_time: int
@@ -114,12 +118,12 @@ class Terms(Struct):
     fee: int
     stake: int
     bond: int
-    seal_bond: int = 0
+    seal_bond: int
     spec: ChainCid
     first_model: ChainCid
     seed: bytes
     allow_list: bytes
-    test_seal: bytes = ZERO
+    test_seal: bytes
 
 
 class Application(Struct):
@@ -168,6 +172,13 @@ class Account(Struct):
     @property
     def is_active_verifier(self) -> bool:
         return self.member.verifies and self.member.standing == Standing.ACTIVE
+
+    def step_in(self, round_number: int) -> Step:
+        return self.member.step if self.member.step_round == round_number else Step.NONE
+
+    def revealed_in(self, round_number: int) -> bool:
+        """Passing is not revealing."""
+        return self.step_in(round_number) == Step.REVEALED and self.member.submission != ZERO
 
 
 class Round(Struct):
@@ -222,6 +233,7 @@ class Status(Struct):
     seats: tuple[Seat, ...]
     dispute: Dispute
     ending: Ending
+    test_set: Annotated[str | None, BeforeValidator(_cid_or_none)]
     member_count: int
     active_count: int
     trainer_count: int

@@ -1,12 +1,17 @@
 """What a task is waiting for, in the words that nodes and `task status` share."""
 
+import logging
+import time
 from collections.abc import Callable, Iterable
 
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Ending, Kind, Phase, Status, Step, Terms, words
 from fedmerit.documents.terms import JUDGES
 
+log = logging.getLogger(__name__)
+
 _MOST_NAMES = 5
+_LONG_WAIT_SECONDS = 2.0
 
 ENDINGS = {
     Ending.COMPLETED: "The task is complete",
@@ -29,6 +34,26 @@ class Names:
         if member not in self._names:
             self._names = {account.id: account.member.name for account in self._task.accounts()}
         return self._names.get(member, f"member {member}")
+
+
+class Commentary:
+    """Logs what a task waits for once that has lasted a while. Silence looks like a hang."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._names = Names(task)
+        self._looked_at = 0.0
+        self._seen = self._said = ""
+
+    def __call__(self) -> None:
+        if time.monotonic() < self._looked_at + _LONG_WAIT_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        waiting = describe(self._task.status(), self._task.terms, self._names)
+        if waiting == self._seen != self._said:
+            log.info("%s", waiting)
+            self._said = waiting
+        self._seen = waiting
 
 
 def due_members(status: Status) -> list[int]:

@@ -7,7 +7,10 @@ from typing import Any
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.explain import print_explanation
 from fedmerit.cli.output import print_json, print_pay, rounded
+
+_DEMO_RULES = 10
 
 
 @click.command()
@@ -24,20 +27,25 @@ from fedmerit.cli.output import print_json, print_pay, rounded
 def demo(
     kind: str | None, rounds: int | None, out: Path | None, write_data: Path | None, as_json: bool
 ) -> None:
-    """Run a whole paid federation on this machine, on handwritten digits."""
-    if write_data:
-        from fedmerit.data.digits import write_digits
+    """Run a whole paid federation on this machine, on handwritten digits.
 
-        files = write_digits(write_data)
-        click.echo("\n".join(map(str, (files.validation, files.held_out, *files.members))))
-        return
-
+    With `--model rules` it learns tic-tac-toe, and explains what each member added.
+    """
     from fedmerit.federation.forkserver import preload
 
-    preload()
-    from fedmerit.federation.demo import run_demo
+    if not write_data:
+        preload()
+    from fedmerit.federation.demo import run_demo, write_demo_data
 
-    _print(run_demo(kind, rounds, out), "held-out rows", as_json)
+    if write_data:
+        files = write_demo_data(kind, write_data)
+        click.echo("\n".join(map(str, (files.validation, files.held_out, *files.members))))
+        return
+    result = run_demo(kind, rounds, out)
+    if result.explanation and not as_json:
+        print_explanation(result.explanation, most=_DEMO_RULES)
+        click.echo()
+    _print(result.summary, "held-out rows", as_json)
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from fedmerit.cli import options
-from fedmerit.cli.output import print_csv, print_fields, print_json, print_pay, rounded
+from fedmerit.cli.output import flattened, print_csv, print_fields, print_json, print_pay, rounded
 from fedmerit.cli.settings import Settings, password, with_settings
 from fedmerit.errors import FedmeritError
 
@@ -99,7 +99,7 @@ def contributions(
 
     task = settings.task(address)
     result = totals(task) if number is None else in_round(task, number)
-    members = result["members"]
+    members = [flattened(member) for member in result["members"]]
     if as_json:
         print_json(result)
         return

@@ -37,6 +37,11 @@ def node() -> None:
     help="How much of each report to check when you are not a judge.",
 )
 @click.option("--provenance", default="", metavar="TEXT", help="Where the rows are from. Public.")
+@click.option(
+    "--activations/--no-activations",
+    default=True,
+    help="Rule model only: whether to publish which rules your rows meet, for CTFL's pay.",
+)
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")
 def run(

@@ -45,7 +45,7 @@ model_kind = click.option(
     "--model",
     "kind",
     metavar="KIND",
-    help="linear or mlp; for images also cnn or resnet20.  [default: chosen from the data]",
+    help="linear, mlp or rules; for images also cnn or resnet20.  [default: chosen from the data]",
 )
 export_to = click.option("--out", type=OUTPUT, metavar="DIR", help="Export the final model here.")
 device = click.option(

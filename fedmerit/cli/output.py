@@ -61,9 +61,18 @@ def print_pay(result: Mapping[str, Any]) -> None:
     """The members' table of `run`, `demo` and `contributions`."""
     rows = [
         {key: rounded(value) if key in ("reward", "fees") else value for key, value in row.items()}
-        for row in result["members"]
+        for row in map(flattened, result["members"])
     ]
     print_table(rows)
+
+
+def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+    """An object within a row becomes a column for each of its keys."""
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        is_object = isinstance(value, Mapping)
+        flat |= {f"{key}_{part}": value[part] for part in value} if is_object else {key: value}
+    return flat
 
 
 def rounded(tokens: str) -> str:

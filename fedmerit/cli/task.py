@@ -25,15 +25,18 @@ def task() -> None:
 @click.argument("validation", type=options.INPUT)
 @click.option("--label", metavar="COLUMN", help="The column to predict.  [default for .npz: y]")
 @options.model_kind
+@click.option("--test", type=options.INPUT, help="Rule model only: a test set to seal.")
 @click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
-def init(validation: Path, label: str | None, kind: str | None, out: Path, force: bool) -> None:
+def init(
+    validation: Path, label: str | None, kind: str | None, test: Path | None, out: Path, force: bool
+) -> None:
     """Write a task file that works unedited, from a validation set."""
     if label is None and validation.suffix.lower() != ".npz":
         raise click.UsageError("Name the column to predict with --label.")
     from fedmerit.tasks.drafting import draft_task, write_task_file
 
-    write_task_file(draft_task(validation, label or "y", kind, out.parent), out, force)
+    write_task_file(draft_task(validation, label or "y", kind, out.parent, test), out, force)
     files = " ".join(name + validation.suffix for name in "abc")
     log.info("Wrote %s. Next, with a file for each member: fedmerit run %s %s", out, out, files)
 
@@ -72,6 +75,8 @@ def create(
         plan.members.count,
         created.address,
     )
+    if plan.test:
+        log.info("And keep this running, for the end: fedmerit task unseal %s", created.address)
     if as_json:
         print_json({"task": created.address, "spec": created.terms.spec})
     else:
@@ -120,7 +125,8 @@ def status(settings: Settings, address: str, as_json: bool) -> None:
 @with_settings("rpc", "ipfs")
 def watch(settings: Settings, address: str, as_json: bool) -> None:
     """Print what has happened in a task, and follow it until it ends."""
-    from fedmerit.tasks.following import Commentary, Narrator, follow
+    from fedmerit.chain.waiting import Commentary
+    from fedmerit.tasks.following import Narrator, follow
 
     followed = settings.task(address)
     narrate = Narrator(followed, settings.store())
@@ -152,6 +158,21 @@ def cancel(settings: Settings, address: str) -> None:
     sender.send(cancelled.cancel())
     refund = cancelled.token.text(withdraw(cancelled, sender, sender.address))
     log.info("Cancelled, and refunded %s. Members get their stakes with `withdraw`.", refund)
+
+
+@task.command()
+@options.task_address
+@click.argument("file", type=options.INPUT, required=False)
+@with_settings("key", "rpc", "ipfs")
+def unseal(settings: Settings, address: str, file: Path | None) -> None:
+    """Wait until members have reported their activations, then publish your test set.
+
+    FILE is needed only on another machine than the one that created the task.
+    """
+    from fedmerit.tasks import sealing
+
+    sealing.unseal(settings.task(address), settings.sender(), settings.store(), file)
+    log.info("Unsealed. Next, once it is traced: fedmerit explain %s", address)
 
 
 @task.command()

@@ -4,10 +4,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fedmerit.documents.base import Cid, Document
+from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.learning import Model, Scoring, Training
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
+
+RULE_MODEL = "rules"
 
 
 class Plan(Document):
@@ -18,11 +21,22 @@ class Plan(Document):
     model: Model = Model()
     training: Training = Training()
     scoring: Scoring = Scoring()
+    ctfl: Ctfl | None = Field(
+        default_factory=lambda fields: Ctfl() if fields["model"].kind == RULE_MODEL else None
+    )
     rounds: Rounds = Rounds()
     members: Members = Members()
     money: Money = Money()
     deadlines: Deadlines = Deadlines()
     data: Schema
+
+    @model_validator(mode="after")
+    def _ctfl_goes_with_rules(self) -> Self:
+        if self.model.kind == RULE_MODEL and self.ctfl is None:
+            raise ValueError("the rule model needs a [ctfl] section, which may be empty")
+        if self.model.kind != RULE_MODEL and self.ctfl is not None:
+            raise ValueError(f'[ctfl] needs model.kind = "{RULE_MODEL}"; delete the section')
+        return self
 
     @model_validator(mode="after")
     def _sizes_work(self) -> Self:
@@ -47,6 +61,15 @@ class TaskFile(Plan):
     """`task.toml`, which names local files."""
 
     validation: str = Field(description="The validation set, relative to this file.")
+    test: str | None = Field(
+        None, description="The test set that CTFL traces. It stays sealed until members report."
+    )
+
+    @model_validator(mode="after")
+    def _test_is_traced(self) -> Self:
+        if self.test is not None and self.ctfl is None:
+            raise ValueError(f'test is only for model.kind = "{RULE_MODEL}"; delete it')
+        return self
 
 
 class Spec(Plan):
@@ -54,3 +77,4 @@ class Spec(Plan):
 
     validation: Cid
     first_model: Cid
+    test_seal: Digest | None = None

@@ -12,6 +12,7 @@ MAX_ROUNDS = 65_535
 MAX_MEMBERS = 65_535
 JUDGES = 2
 
+Share = Annotated[Decimal, Field(ge=0, decimal_places=4)]
 Seconds = Annotated[int, Field(ge=1, lt=2**32)]
 
 
@@ -55,17 +56,27 @@ class Members(Record):
 
 class Money(Record):
     budget: Decimal = Field(Decimal(1000), gt=0, description="Tokens that the initiator escrows.")
-    judges_share: Decimal = Field(
-        Decimal("0.05"), ge=0, lt=1, description="The part of the budget that pays judges' fees."
+    judges_share: Share = Field(
+        Decimal("0.05"), lt=1, description="The part of the budget that pays judges' fees."
     )
     stake: Decimal = Field(
         Decimal(1000), ge=0, description="Tokens that each member locks until the task ends."
     )
-    bond_share: Decimal = Field(
+    bond_share: Share = Field(
         Decimal("0.1"),
-        ge=0,
         le=Decimal("0.5"),
         description="The part of its stake that a member loses with a false challenge.",
+    )
+    ctfl_share: Share = Field(
+        Decimal("0.25"),
+        le=1,
+        description="Rule model only: the part of the members' pot that CTFL's score pays.",
+    )
+    seal_share: Share = Field(
+        Decimal("0.1"),
+        le=1,
+        description="With a test set only: the initiator's bond, as a part of the budget. It is "
+        "deposited beside the budget, and lost if the test set is not unsealed in time.",
     )
     sink: Address = Field(
         "0x000000000000000000000000000000000000dEaD",

@@ -1,28 +1,41 @@
-"""`demo`: six members with handwritten digits, one with shuffled labels and one with few rows."""
+"""`demo`: a federation on data that comes with the package, with one bad member."""
 
 import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from fedmerit.data.demo_files import DemoFiles
 from fedmerit.data.digits import write_digits
+from fedmerit.data.tic_tac_toe import write_tic_tac_toe
+from fedmerit.documents.spec import RULE_MODEL
 from fedmerit.documents.task_file import revised
-from fedmerit.federation.running import run_federation
+from fedmerit.federation.running import Result, run_federation
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.tasks.prediction import TrainedModel
 
 log = logging.getLogger(__name__)
 
+_DIGITS = "Six members hold handwritten digits: `tiny` few, and `shuffled` with wrong labels."
+_TIC_TAC_TOE = "The members hold end positions of tic-tac-toe, `flipped` with many wrong labels."
 
-def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> dict[str, Any]:
-    """The summary of `run`, with the accuracy on rows that no member and no judge has seen."""
+
+def write_demo_data(kind: str | None, folder: Path) -> DemoFiles:
+    """Rules are shown on tic-tac-toe, where a reader can tell whether they are right."""
+    return write_tic_tac_toe(folder) if kind == RULE_MODEL else write_digits(folder)
+
+
+def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
+    """The summary's accuracy is on rows that nobody has trained or scored rounds on."""
     with tempfile.TemporaryDirectory(prefix="fedmerit-demo-") as name:
-        folder = Path(name)
-        files = write_digits(folder)
-        log.info("Six members hold handwritten digits: `tiny` few, `shuffled` with wrong labels.")
-        plan = draft_task(files.validation, files.label, kind, folder)
+        folder, rules = Path(name), kind == RULE_MODEL
+        files = write_demo_data(kind, folder)
+        log.info("%s", _TIC_TAC_TOE if rules else _DIGITS)
+        test = files.held_out if rules else None
+        plan = draft_task(files.validation, files.label, kind, folder, test)
         if rounds:
             plan = revised(plan, {"rounds.count": rounds})
         out = out or folder / "model"
-        summary = run_federation(plan, folder, files.members, out).summary
-        return summary | {"accuracy": TrainedModel.load(out).accuracy(files.held_out)}
+        result = run_federation(plan, folder, files.members, out)
+        accuracy = TrainedModel.load(out).accuracy(files.held_out)
+        return replace(result, summary=result.summary | {"accuracy": accuracy})

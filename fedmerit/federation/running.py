@@ -16,10 +16,11 @@ from eth_account import Account
 from fedmerit.chain.contract import Event
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Outcome
+from fedmerit.chain.types import Phase
+from fedmerit.chain.waiting import Commentary
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import Network, bring_up, devnet, provision
-from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
 from fedmerit.errors import FedmeritError
@@ -36,8 +37,10 @@ from fedmerit.store import Store
 from fedmerit.tasks.contributions import totals
 from fedmerit.tasks.costs import gas_by_phase
 from fedmerit.tasks.creation import Draft, create_task
+from fedmerit.tasks.explanation import explain
 from fedmerit.tasks.export import check_export_folder, export_model
-from fedmerit.tasks.following import Commentary, Narrator, follow
+from fedmerit.tasks.following import Narrator, follow
+from fedmerit.tasks.sealing import unseal
 from fedmerit.tasks.withdrawal import withdraw
 
 log = logging.getLogger(__name__)
@@ -50,6 +53,8 @@ class Result:
     summary: dict[str, Any]
     """What `run --json` prints."""
     gas_by_phase: Counter[str]
+    explanation: dict[str, Any] | None
+    """What `explain --json` prints, for a rule model."""
 
 
 def run_federation(
@@ -70,11 +75,12 @@ def run_federation(
         check_export_folder(out)
     with _network() as network, tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state:
         store = Store(Kubo(network.ipfs))
-        initiator = _funded(network, network.token.units(plan.money.budget))
+        # Twice the budget also covers a test set's bond.
+        initiator = _funded(network, 2 * network.token.units(plan.money.budget))
         task = create_task(draft, initiator, network.factory, network.token, store)
         log.info("Created task %s.", task.address)
         jobs = _join_all(network, task, store, members, Path(state), device)
-        seconds = _see_through(task, store, jobs, on_event)
+        seconds = _see_through(task, initiator, store, jobs, on_event)
         for owner in [account.member.account for account in task.accounts()] + [task.initiator]:
             withdraw(task, initiator, owner)
         if out:
@@ -132,7 +138,11 @@ def _join_all(
 
 
 def _see_through(
-    task: Task, store: Store, jobs: Sequence[MemberJob], on_event: Callable[[Event], None]
+    task: Task,
+    initiator: Sender,
+    store: Store,
+    jobs: Sequence[MemberJob],
+    on_event: Callable[[Event], None],
 ) -> float:
     """The seconds from the nodes' start to the task's end."""
     narrate = Narrator(task, store)
@@ -140,6 +150,8 @@ def _see_through(
         started = time.monotonic()
         for event in follow(task, _POLL_SECONDS, nodes.require_alive, Commentary(task)):
             on_event(event)
+            if event.name == "PhaseEntered" and event["phase"] == Phase.UNSEAL:
+                unseal(task, initiator, store)
             if sentence := narrate(event):
                 log.info("%s", sentence)
         return time.monotonic() - started
@@ -150,16 +162,16 @@ def _result(task: Task, store: Store, seconds: float) -> Result:
     rounds = books["rounds"]
     if rounds == 0:
         raise FedmeritError("No round was finished, so there is no model. The log says why.")
-    closed = [e for e in task.events("RoundClosed") if e["outcome"] == Outcome.FINISHED]
+    last_report = list(task.final_reports().values())[rounds - 1]
     gas = gas_by_phase(task)
     summary = {
         "task": task.address,
         "rounds": rounds,
-        "accuracy": store.report(cid_from_digest(closed[rounds - 1]["report"])).accuracy,
+        "accuracy": store.document(Report, last_report).accuracy,
         "budget": books["budget"],
         "refunded": books["refunded"],
         "gas_per_round": gas.total() // rounds,
         "seconds_per_round": round(seconds / rounds, 3),
         "members": books["members"],
     }
-    return Result(summary, gas)
+    return Result(summary, gas, explain(task, store) if task.terms.closing_round else None)

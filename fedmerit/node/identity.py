@@ -1,7 +1,6 @@
 """What a node can say about itself: its code, its data, and secrets derived from its key."""
 
 import hashlib
-import hmac
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from eth_account.signers.local import LocalAccount
 from nacl.public import PrivateKey
 
 import fedmerit
+from fedmerit.chain.keys import secret
 from fedmerit.data.load import file_digest, load_rows
 from fedmerit.documents.member import DataClaims
 from fedmerit.documents.rows import Rows
@@ -42,11 +42,6 @@ class LocalData:
             labels=tuple(schema.classes[index] for index in np.unique(self.rows.y)),
             provenance=self.provenance,
         )
-
-
-def secret(key: LocalAccount, purpose: str) -> bytes:
-    """Follows from the signing key, so there is only one thing to back up."""
-    return hmac.digest(bytes(key.key), f"fedmerit {purpose}".encode(), "sha256")
 
 
 def encryption_key(key: LocalAccount) -> bytes:

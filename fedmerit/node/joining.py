@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pydantic import ValidationError
 
 from fedmerit.chain.allow_list import proof_for
+from fedmerit.chain.keys import secret
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import MAX_NAME_BYTES, Task
 from fedmerit.chain.terms import terms_of
@@ -13,7 +14,7 @@ from fedmerit.documents.member import DataClaims, MemberClaims
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.models import layout
-from fedmerit.node.identity import LocalData, code_hash, encryption_key, secret
+from fedmerit.node.identity import LocalData, code_hash, encryption_key
 from fedmerit.store import Store
 
 # A generous figure for all of one member's transactions in a round, and for joining.

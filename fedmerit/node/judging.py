@@ -1,13 +1,14 @@
 """A verifier's duties: evaluate, aggregate, review, watch and vote."""
 
 import logging
+from typing import Any
 
 from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.sender import Call
 from fedmerit.chain.types import Ballot, Claim, Status, words
 from fedmerit.errors import FedmeritError, UnreachableError
 from fedmerit.ipfs.unixfs import cid_of
-from fedmerit.node.examining import Examination, score_of
+from fedmerit.node.examining import Examination, examine, score_of, weight_of
 from fedmerit.node.membership import Membership
 from fedmerit.protocol.inputs import Finding, Verdict
 
@@ -20,11 +21,11 @@ class Judge:
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._task = membership.task
-        self._examination: Examination | None = None
+        self._examination: Examination[Any] | None = None
 
     def evaluate(self, status: Status) -> Call:
         at = status.round
-        log.info("Round %d: evaluating %d updates.", at.number, len(status.seats))
+        log.info("Round %d: evaluating %d submissions.", at.number, len(status.seats))
         try:
             report = self._examine(status).evaluate()
         except UnreachableError:
@@ -36,7 +37,7 @@ class Judge:
                 reason = entry.left_out.reason
                 log.warning("Round %d: left out member %d: %s", at.number, entry.member, reason)
         scores = [score_of(entry) for entry in report.entries]
-        weights = [entry.weight for entry in report.entries]
+        weights = [weight_of(entry) for entry in report.entries]
         return self._task.evaluate(at, self._membership.store.publish(report), scores, weights)
 
     def aggregate(self, status: Status) -> Call:
@@ -117,9 +118,9 @@ class Judge:
         )
         return self._task.send_back(status.round, status.mask_of(finding.contested))
 
-    def _examine(self, status: Status) -> Examination:
+    def _examine(self, status: Status) -> Examination[Any]:
         if self._examination is None or not self._examination.is_of(status):
-            self._examination = Examination(self._membership, status)
+            self._examination = examine(self._membership, status)
         return self._examination
 
 

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.sender import Call, NoGasError
-from fedmerit.chain.types import Account, Phase, Standing, Status, Step
+from fedmerit.chain.types import Account, Kind, Phase, Standing, Status, Step
 from fedmerit.chain.waiting import Names, describe
 from fedmerit.errors import FedmeritError, UnreachableError
 from fedmerit.node.judging import Judge
@@ -96,7 +96,9 @@ class Node:
         if member.standing == Standing.AWAY and at.phase != Phase.VOTE:
             self._say("This member was benched for missing its duties, and resumes.")
             return self._task.resume()
-        step = member.step if member.step_round == at.number else Step.NONE
+        step = me.step_in(at.number)
+        if at.kind == Kind.CLOSING and step == Step.NONE and member.standing == Standing.ACTIVE:
+            step = Step.SEATED  # every active trainer may report
         watches = self._watch != "off" and me.is_active_verifier
         watches = watches and me.id not in (at.evaluator, at.aggregator)
         sample = WATCH_SAMPLE if self._watch == "sample" else None
@@ -153,7 +155,7 @@ class Node:
 def _is_out(status: Status, me: Account) -> bool:
     """Out of later rounds, with no duty left in this one."""
     at = status.round
-    seated = me.member.step_round == at.number and me.member.step != Step.REVEALED
+    seated = me.step_in(at.number) in (Step.SEATED, Step.COMMITTED)
     busy = seated or me.id in (at.evaluator, at.aggregator)
     return me.member.standing in (Standing.BENCHED, Standing.LEFT) and not busy
 

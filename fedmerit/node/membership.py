@@ -24,6 +24,7 @@ class Membership:
     folder: Path
     """For this key's state in this task."""
     device: str = "cpu"
+    reports_activations: bool = True
     _validation: Rows | None = field(default=None, init=False)
 
     @cached_property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
+from fedmerit.documents.ctfl import Ctfl
 from fedmerit.home import home
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models import check_model
@@ -29,6 +30,7 @@ def run_node(
     verifies: bool = True,
     watch: Watch = "sample",
     device: str = "cpu",
+    activations: bool = True,
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
@@ -36,10 +38,24 @@ def run_node(
     spec = agreed_spec(task, store)
     check_model(spec)
     data = LocalData.read(data_file, spec.data, provenance) if data_file else None
+    if spec.ctfl and data and activations:
+        log.warning("%s", _what_activations_reveal(spec.ctfl))
     folder = state_folder(home(), task, sender)
     with sole_node(folder):
         join(task, sender, store, spec, name, data, verifies)
         me = task.account(sender.address)
         stake = task.token.text(me.member.stake)
         log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
-        Node(Membership(task, sender, store, spec, data, folder, device), watch).run()
+        Node(Membership(task, sender, store, spec, data, folder, device, activations), watch).run()
+
+
+def _what_activations_reveal(ctfl: Ctfl) -> str:
+    noise = "This task adds no noise to them."
+    if ctfl.epsilon is not None:
+        noise = f"This task randomises them, with an epsilon of {ctfl.epsilon:g} for each row."
+    return (
+        "After the last round, this node publishes each row's label and the rules that the row "
+        "meets. That can show a row's categories and the ranges of its numbers, and so single out "
+        f"a person. {noise} To keep them private, and forgo CTFL's part of the pay, restart with "
+        "--no-activations before then."
+    )

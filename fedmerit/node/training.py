@@ -5,14 +5,16 @@ import secrets
 from functools import cached_property
 
 from fedmerit.chain.sender import Call
-from fedmerit.chain.types import Account, Round
+from fedmerit.chain.types import Account, Kind, Round
+from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
-from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.node.identity import LocalData, code_hash
 from fedmerit.node.joining import data_claims
 from fedmerit.node.membership import Membership
 from fedmerit.node.outbox import Outbox, Pending
+from fedmerit.protocol.closing import activations_to_report
 from fedmerit.trainer import train
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ class Trainer:
     def commit(self, at: Round, me: Account) -> Call:
         pending = self._outbox.pending(at.number)
         if pending is None or pending.base_model != at.model:
-            content = self._update(at, me)
+            content = self._submission(at, me)
             pending = Pending(
                 round=at.number,
                 base_model=at.model,
@@ -51,15 +53,32 @@ class Trainer:
             self._membership.store.publish(self._outbox.content(at.number))
         return self._membership.task.reveal(at, pending.cid, bytes.fromhex(pending.salt))
 
-    def _update(self, at: Round, me: Account) -> bytes:
-        """Empty if there is no model to start from. Passing costs nothing, and silence a fine."""
+    def _submission(self, at: Round, me: Account) -> bytes:
+        """Empty to pass, which costs nothing and keeps nobody waiting."""
         membership = self._membership
+        if at.kind == Kind.CLOSING and not membership.reports_activations:
+            return b""
         store = membership.store.within(membership.task.terms.train_time / 3)
         try:
             model = store.model(at.model, membership.layout)
         except (UnavailableError, MalformedError) as error:
-            log.warning("Round %d: passing, with no model to train: %s", at.number, error)
+            log.warning("Round %d: passing, without the model: %s", at.number, error)
             return b""
+        if at.kind == Kind.CLOSING:
+            log.info("Closing round: reporting the activations of %d rows.", len(self._data.rows))
+            return self._activations(at, me, model)
+        return self._update(at, me, model)
+
+    def _activations(self, at: Round, me: Account, model: Tensors) -> bytes:
+        spec = self._membership.spec
+        try:
+            return activations_to_report(spec, model, at.model, self._data.rows, me.id)
+        except InputError as error:
+            log.warning("Closing round: passing, since %s.", error)
+            return b""
+
+    def _update(self, at: Round, me: Account, model: Tensors) -> bytes:
+        membership = self._membership
         log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
         spec = membership.spec
         trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)

@@ -1,13 +1,17 @@
 """Documents by CID. Whatever is fetched is checked before anything else sees it."""
 
+from typing import TypeVar
+
+from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
-from fedmerit.documents.report import Report
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors, rows_from_bytes, size_limit, tensors_from_bytes
 from fedmerit.documents.update import update_from_bytes
 from fedmerit.ipfs.kubo import Kubo
+
+D = TypeVar("D", bound=Document)
 
 MAX_ROWS_BYTES = 2 * 2**30
 _SEARCH_SECONDS = 30.0
@@ -31,10 +35,10 @@ class Store:
         return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())
 
     def spec(self, cid: str) -> Spec:
-        return Spec.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
+        return self.document(Spec, cid)
 
-    def report(self, cid: str) -> Report:
-        return Report.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
+    def document(self, kind: type[D], cid: str) -> D:
+        return kind.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
 
     def rows(self, cid: str, schema: Schema) -> Rows:
         return rows_from_bytes(self._fetch(cid, MAX_ROWS_BYTES), schema)
@@ -44,6 +48,10 @@ class Store:
 
     def update(self, cid: str, like: Tensors) -> Tensors:
         return update_from_bytes(self._fetch(cid, size_limit(like)), like)[0]
+
+    def activations(self, cid: str) -> bytes:
+        """Unparsed, since only the model can say whether they make sense."""
+        return self._fetch(cid, MAX_ACTIVATIONS_BYTES)
 
     def _fetch(self, cid: str, max_bytes: int) -> bytes:
         content = self.ipfs.fetch(cid, max_bytes, self._seconds_for(max_bytes))

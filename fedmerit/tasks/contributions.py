@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account, Phase
+from fedmerit.chain.types import Account, Phase, Score
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
 
@@ -24,6 +24,7 @@ def totals(task: Task) -> dict[str, Any]:
                 "reward": text(account.reward),
                 "fees": text(account.member.fees),
             }
+            | (_ctfl(account.trace) if task.terms.closing_round else {})
             for account in task.accounts()
         ],
     }
@@ -37,8 +38,17 @@ def in_round(task: Task, number: int) -> dict[str, Any]:
         raise InputError(f"Round {number} has no final scores. {over}")
     # Members cannot join once rounds have begun, so the two lists are of one length.
     pairs = zip(task.accounts(), task.scores(number), strict=True)
-    members = [_who(account) | {"contribution": score.paid / SCORE_ONE} for account, score in pairs]
+    closing = number > task.terms.rounds
+    members = [
+        _who(account) | {"contribution": score.paid / SCORE_ONE} | (_ctfl(score) if closing else {})
+        for account, score in pairs
+    ]
     return {"task": task.address, "round": number, "members": members}
+
+
+def _ctfl(trace: Score) -> dict[str, Any]:
+    parts = {"micro": trace.first, "macro": trace.second, "loss": trace.third}
+    return {"ctfl": {name: value / SCORE_ONE for name, value in parts.items()}}
 
 
 def _who(account: Account) -> dict[str, Any]:

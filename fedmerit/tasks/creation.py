@@ -14,8 +14,10 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan, Spec, TaskFile
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
 from fedmerit.errors import InputError
+from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import check_model, first_model
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
+from fedmerit.tasks.sealing import seal
 
 _GAS_TO_CREATE = 800_000
 
@@ -26,27 +28,37 @@ class Draft:
 
     plan: TaskFile
     validation: Rows
+    test: Rows | None = None
 
     @classmethod
     def read(cls, plan: TaskFile, folder: Path) -> Self:
         check_model(plan)
-        path = folder / plan.validation
-        validation = load_rows(path, plan.data)
-        if validation.x.nbytes + validation.y.nbytes >= MAX_ROWS_BYTES:
-            raise InputError(
-                f"{path} takes over {MAX_ROWS_BYTES:,} bytes once encoded, which is the limit for "
-                "a validation set. A few thousand rows are enough."
-            )
-        return cls(plan, validation)
+        test = _read_rows(folder / plan.test, plan) if plan.test else None
+        return cls(plan, _read_rows(folder / plan.validation, plan), test)
 
 
 def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
     plan = draft.plan
-    token.require(sender.address, token.units(plan.money.budget), "the budget")
-    sender.require_gas(_GAS_TO_CREATE)
     spec = Spec(
         **{key: getattr(plan, key) for key in Plan.model_fields},
-        validation=store.publish(rows_to_bytes(draft.validation)),
-        first_model=store.publish(tensors_to_bytes(first_model(plan, draft.validation))),
+        validation=cid_of(validation := rows_to_bytes(draft.validation)),
+        first_model=cid_of(model := tensors_to_bytes(first_model(plan, draft.validation))),
+        test_seal=seal(draft.test, sender).hex() if draft.test else None,
     )
-    return factory.create(sender, terms_of(spec, store.publish(spec), token))
+    terms = terms_of(spec, cid_of(spec.to_bytes()), token)
+    purpose = "the budget with the test set's bond" if terms.seal_bond else "the budget"
+    token.require(sender.address, terms.budget + terms.seal_bond, purpose)
+    sender.require_gas(_GAS_TO_CREATE)
+    for content in (validation, model, spec):
+        store.publish(content)
+    return factory.create(sender, terms)
+
+
+def _read_rows(path: Path, plan: Plan) -> Rows:
+    rows = load_rows(path, plan.data)
+    if rows.x.nbytes + rows.y.nbytes >= MAX_ROWS_BYTES:
+        raise InputError(
+            f"{path} takes over {MAX_ROWS_BYTES:,} bytes once encoded, which is the limit for a "
+            "validation or test set. A few thousand rows are enough."
+        )
+    return rows

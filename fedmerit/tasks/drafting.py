@@ -5,20 +5,27 @@ from pathlib import Path
 
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import load_rows
-from fedmerit.documents.spec import TaskFile
+from fedmerit.documents.spec import RULE_MODEL, TaskFile
 from fedmerit.documents.task_file import render_task_file
 from fedmerit.documents.terms import Rounds
 from fedmerit.errors import InputError
 from fedmerit.trainer.defaults import suggest
 
 
-def draft_task(validation: Path, label: str, kind: str | None, folder: Path) -> TaskFile:
+def draft_task(
+    validation: Path, label: str, kind: str | None, folder: Path, test: Path | None = None
+) -> TaskFile:
     """For a task file that will lie in `folder`."""
+    if test and kind != RULE_MODEL:
+        raise InputError(f"Only CTFL uses a test set. Add --model {RULE_MODEL}, or drop --test.")
     schema = infer_schema(validation, label)
     model, training, scoring, rounds = suggest(schema, len(load_rows(validation, schema)), kind)
+    if test:
+        load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it
     task = TaskFile(
         name=f"Predict {schema.label}"[:200],
-        validation=Path(os.path.relpath(validation.resolve(), folder.resolve())).as_posix(),
+        validation=_relative(validation, folder),
+        test=_relative(test, folder) if test else None,
         model=model,
         training=training,
         scoring=scoring,
@@ -29,6 +36,10 @@ def draft_task(validation: Path, label: str, kind: str | None, folder: Path) -> 
 
     check_model(task)
     return task
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
 
 def write_task_file(task: TaskFile, path: Path, overwrite: bool) -> None:

@@ -1,21 +1,19 @@
 """A task's events as they happen, and a sentence for each that matters to a person."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 
 from fedmerit.chain.contract import Event
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Ballot, Claim, Ending, Outcome, Phase, words
-from fedmerit.chain.waiting import ENDINGS, Names, describe
+from fedmerit.chain.waiting import ENDINGS, Names
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.report import Report
+from fedmerit.documents.trace_report import TraceReport
 from fedmerit.errors import MalformedError, UnavailableError
 from fedmerit.store import Store
 
-log = logging.getLogger(__name__)
-
 _REPORT_SECONDS = 5.0
-_LONG_WAIT_SECONDS = 2.0
 
 _OUTCOMES = {
     Outcome.NO_QUORUM: "had too few updates",
@@ -42,26 +40,6 @@ def follow(task: Task, pause: float, *between: Callable[[], None]) -> Iterator[E
         for check in between:
             check()
         time.sleep(pause)
-
-
-class Commentary:
-    """Logs what a task waits for once that has lasted a while. Silence looks like a hang."""
-
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._names = Names(task)
-        self._looked_at = 0.0
-        self._seen = self._said = ""
-
-    def __call__(self) -> None:
-        if time.monotonic() < self._looked_at + _LONG_WAIT_SECONDS:
-            return
-        self._looked_at = time.monotonic()
-        waiting = describe(self._task.status(), self._task.terms, self._names)
-        if waiting == self._seen != self._said:
-            log.info("%s", waiting)
-            self._said = waiting
-        self._seen = waiting
 
 
 class Narrator:
@@ -99,6 +77,11 @@ class Narrator:
                 return f": {name(event['member'])} lost its stake of {text(event['amount'])}."
             case "BondLost":
                 return f": {name(event['member'])} lost a bond of {text(event['amount'])}."
+            case "Unsealed":
+                return "The initiator unsealed the test set."
+            case "SealBondLost":
+                bond = text(event["amount"])
+                return f"The test set stayed sealed, which costs the initiator its bond of {bond}."
             case "Ended":
                 return f"{ENDINGS[Ending(event['ending'])]}."
         return None
@@ -106,8 +89,15 @@ class Narrator:
     def _closed(self, event: Event) -> str:
         if event["outcome"] != Outcome.FINISHED:
             return f" {_OUTCOMES[Outcome(event['outcome'])]}."
+        cid = cid_from_digest(event["report"])
+        report: Report | TraceReport
         try:
-            report = self._store.report(cid_from_digest(event["report"]))
+            if event["round"] > self._task.terms.rounds:
+                report = self._store.document(TraceReport, cid)
+                result = f"traced the rows of {len(report.entries)} members"
+            else:
+                report = self._store.document(Report, cid)
+                result = f"validation accuracy {report.accuracy:.1%}, loss {report.loss:.4f}"
         except (UnavailableError, MalformedError) as error:
             return f" is final, but its report cannot be read: {error}"
         left_out = "".join(
@@ -115,4 +105,4 @@ class Narrator:
             for entry in report.entries
             if entry.left_out
         )
-        return f": validation accuracy {report.accuracy:.1%}, loss {report.loss:.4f}.{left_out}"
+        return f": {result}.{left_out}"

@@ -1,14 +1,14 @@
 """A judge that finds a wrong result does not sign it, and says why."""
 
 from fedmerit.chain.types import Claim, Phase, Score
-from fedmerit.node.examining import Examination, score_of
+from fedmerit.node.examining import examine, score_of
 
 
 def test_the_aggregator_refuses_an_inflated_score(federation, caplog):
     f = federation(changes={"rounds.count": 1})
     f.play(until=Phase.EVALUATE)
     liar, checker = f.round.evaluator, f.round.aggregator
-    honest = Examination(f.members[liar], f.task.status()).evaluate()
+    honest = examine(f.members[liar], f.task.status()).evaluate()
     first = honest.entries[0]
     entries = (first.model_copy(update={"score": 2 * first.score}), *honest.entries[1:])
     report = f.store.publish(honest.model_copy(update={"entries": entries}))
@@ -26,7 +26,7 @@ def test_the_aggregator_refuses_scores_on_chain_that_are_not_the_reports(federat
     f = federation(changes={"rounds.count": 1})
     f.play(until=Phase.EVALUATE)
     liar = f.round.evaluator
-    honest = Examination(f.members[liar], f.task.status()).evaluate()
+    honest = examine(f.members[liar], f.task.status()).evaluate()
     weights = [entry.weight for entry in honest.entries]
     f.send(liar, f.task.evaluate(f.round, f.store.publish(honest), [Score(paid=1)] * 3, weights))
     f.act(f.round.aggregator)

@@ -1,0 +1,52 @@
+"""`explain`: a rule model in words, and what each member's rows did for it."""
+
+from typing import Any
+
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Account
+from fedmerit.documents.trace_report import TraceReport
+from fedmerit.errors import InputError
+from fedmerit.models import layout
+from fedmerit.protocol.closing_explanation import explain_rules, explain_trace
+from fedmerit.store import Store
+
+_NOT_TRACED = dict.fromkeys(("accuracy", "total", "unassigned", "test_rows", "uncovered")) | {
+    "collect": []
+}
+
+
+def explain(task: Task, store: Store, member: str | None = None) -> dict[str, Any]:
+    """Until the closing round is final, there are only the rules of the latest model."""
+    spec = store.spec(task.terms.spec)
+    if spec.ctfl is None:
+        raise InputError(
+            f"The task's model is {spec.model.kind!r}, and only a rule model can be explained. "
+            "`fedmerit task init --model rules` drafts one."
+        )
+    accounts = {account.id: account for account in _chosen(task.accounts(), member)}
+    model = store.model(task.status().round.model, layout(spec))
+    batches = [
+        explain_trace(spec, model, store.document(TraceReport, cid))
+        for number, cid in task.final_reports().items()
+        if number > task.terms.rounds
+    ]
+    members = [
+        {"name": account.member.name, "address": account.member.account} | traced
+        for batch in batches
+        for traced in batch["members"]
+        if (account := accounts.get(traced.pop("member")))
+    ]
+    rules = explain_rules(spec, model, store.rows(spec.validation, spec.data))
+    whole = batches[0] if batches else _NOT_TRACED
+    return {"task": task.address, "rules": rules} | whole | {"members": members}
+
+
+def _chosen(accounts: list[Account], member: str | None) -> list[Account]:
+    if member is None:
+        return accounts
+    wanted = member.strip().casefold()
+    chosen = [a for a in accounts if wanted in (a.member.name.casefold(), a.member.account.lower())]
+    if not chosen:
+        names = ", ".join(account.member.name for account in accounts[:20])
+        raise InputError(f"The task has no member {member!r}. Its members are: {names}.")
+    return chosen

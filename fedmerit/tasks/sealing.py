@@ -1,0 +1,79 @@
+"""A test set that is fixed when a task is created, and shown only after members have reported."""
+
+import logging
+import time
+from pathlib import Path
+
+from eth_utils.crypto import keccak
+
+from fedmerit.chain.keys import secret
+from fedmerit.chain.sender import Sender
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import ZERO, Kind, Phase, Status, cid_to_chain
+from fedmerit.chain.waiting import Commentary
+from fedmerit.data.load import load_rows
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.tensors import rows_to_bytes
+from fedmerit.errors import FedmeritError, InputError
+from fedmerit.home import home, write_private
+from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.store import Store
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+
+
+def seal(test: Rows, initiator: Sender) -> bytes:
+    """Keeps a private copy for `unseal`, and returns the seal."""
+    content = rows_to_bytes(test)
+    digest = _opening(content, initiator)[0]
+    write_private(_copy(digest), content)
+    return digest
+
+
+def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None) -> None:
+    """Checks the test set at once, and then waits for the phase in which it is due."""
+    if task.terms.test_seal == ZERO:
+        raise InputError(f"{task.address} has no sealed test set, so there is nothing to open.")
+    if initiator.address != task.initiator:
+        raise InputError(f"Only the initiator's key, {task.initiator}, opens the seal. Use --key.")
+    copy = _copy(task.terms.test_seal)
+    if file is None and not copy.exists():
+        raise InputError(f"There is no copy of the test set in {copy.parent}. Name its file.")
+    if file:
+        content = rows_to_bytes(load_rows(file, store.spec(task.terms.spec).data))
+    else:
+        content = copy.read_bytes()
+    digest, salt = _opening(content, initiator)
+    if digest != task.terms.test_seal:
+        raise InputError(
+            f"{file or copy} is not the test set that was sealed: its rows do not match the hash "
+            "on chain. Name the file that the task was created with."
+        )
+    status = _wait_for_turn(task)
+    initiator.send(task.unseal(status.round, store.publish(content), salt))
+    copy.unlink(missing_ok=True)
+
+
+def _opening(content: bytes, initiator: Sender) -> tuple[bytes, bytes]:
+    """The seal and its salt. The key gives the salt again, so only the rows need keeping."""
+    cid = cid_of(content)
+    salt = secret(initiator.key, f"seal {cid}")
+    return keccak(cid_to_chain(cid) + salt), salt
+
+
+def _copy(digest: bytes) -> Path:
+    return home() / "sealed" / f"{digest.hex()}.safetensors"
+
+
+def _wait_for_turn(task: Task) -> Status:
+    commentary = Commentary(task)
+    while (status := task.status()).round.phase != Phase.UNSEAL:
+        at = status.round
+        if at.phase == Phase.ENDED or (at.kind == Kind.CLOSING and at.phase > Phase.UNSEAL):
+            past = "is open already" if status.test_set else "is no longer wanted"
+            raise FedmeritError(f"The task's test set {past}.")
+        commentary()
+        time.sleep(_POLL_SECONDS)
+    return status

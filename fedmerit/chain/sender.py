@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,13 @@ from web3.types import TxReceipt
 
 from fedmerit.chain.connection import Chain, RawRevertError, RefusedError
 from fedmerit.chain.reverts import RevertedError, explain
-from fedmerit.errors import FedmeritError
+from fedmerit.errors import FedmeritError, UnreachableError
 
 log = logging.getLogger(__name__)
 
-STUCK_SECONDS = 45.0
+_STUCK_SECONDS = 45.0
+_DEV_STUCK_SECONDS = 12.0
+_TRANSFER_GAS = 21_000
 _NONCE_TRIES = 20
 _FEE_RAISES = 8
 
@@ -37,7 +40,7 @@ class Call:
 
 
 class Sender:
-    def __init__(self, chain: Chain, key: LocalAccount, stuck_seconds: float = STUCK_SECONDS):
+    def __init__(self, chain: Chain, key: LocalAccount, stuck_seconds: float | None = None):
         self.chain = chain
         self.key = key
         self.address = key.address
@@ -75,44 +78,58 @@ class Sender:
 
     def _land(self, call: Call, gas: int) -> TxReceipt | None:
         """None if another transaction of this key took the nonce."""
-        nonce = self._nonce("pending")
-        fees = self._fees()
-        hashes: list[HexBytes] = []
+        nonce, fees = self._nonce("pending"), self._fees()
+        try:
+            hashes = [self._broadcast(call, nonce, gas, fees)]
+        except RefusedError:
+            if self._nonce("pending") > nonce:
+                return None
+            self._require_wei(gas * max(fees.values()) + call.value)
+            raise
         for _ in range(_FEE_RAISES):
-            fields: Any = {"chainId": self.chain.id, "nonce": nonce, "gas": gas, **fees}
-            signed = self.key.sign_transaction(fields | _fields(call))
-            try:
-                with self.chain.eth() as eth:
-                    hashes.append(eth.send_raw_transaction(signed.raw_transaction))
-            except RefusedError:
-                if not hashes:
-                    if self._nonce("pending") > nonce:
-                        return None
-                    self._require_wei(gas * max(fees.values()) + call.value)
-                    raise
             if self._mined(nonce):
                 return self._receipt_among(hashes)
             log.warning("A transaction is stuck; sending it again with a higher fee.")
             fees = {name: max(fees[name] * 5 // 4 + 1, now) for name, now in self._fees().items()}
+            self._clear_way_to(nonce, fees)
+            with suppress(RefusedError):  # as when the last one has just been mined
+                hashes.append(self._broadcast(call, nonce, gas, fees))
         raise RefusedError(f"The chain at {self.chain.name} does not include our transactions.")
 
+    def _broadcast(self, call: Call, nonce: int, gas: int, fees: dict[str, int]) -> HexBytes:
+        fields: Any = {"chainId": self.chain.id, "nonce": nonce, "gas": gas, **fees}
+        signed = self.key.sign_transaction(fields | _fields(call))
+        with self.chain.eth() as eth:
+            return eth.send_raw_transaction(signed.raw_transaction)
+
+    def _clear_way_to(self, nonce: int, fees: dict[str, int]) -> None:
+        """Earlier nonces block this one: stuck since before a crash, or lost in a reorganisation.
+
+        An empty transfer takes each one's place. A duty that is still due is then sent afresh.
+        """
+        for earlier in range(self._nonce("latest"), nonce):
+            with suppress(RefusedError):
+                self._broadcast(Call(self.address), earlier, _TRANSFER_GAS, fees)
+
     def _mined(self, nonce: int) -> bool:
-        """Wait until some transaction with this nonce is in a block."""
-        started = time.monotonic()
-        while (waited := time.monotonic() - started) < self._stuck_seconds:
-            if self._nonce("latest") > nonce:
-                return True
-            time.sleep(min(0.005 + waited / 4, 2.0))
+        """Wait until some transaction with this nonce is in a block, through a short outage too."""
+        for _ in _polls(self._patience):
+            with suppress(UnreachableError):
+                if self._nonce("latest") > nonce:
+                    return True
         return False
 
     def _receipt_among(self, hashes: list[HexBytes]) -> TxReceipt | None:
-        # A node can count a transaction a moment before it serves the receipt.
-        for pause in (0.01, 0.05, 0.25, 1.0, 0.0):
+        # A provider can count a transaction a while before it serves the receipt.
+        for _ in _polls(self._patience / 3):
             for one in reversed(hashes):
                 with self.chain.eth() as eth, suppress(TransactionNotFound):
                     return eth.get_transaction_receipt(one)
-            time.sleep(pause)
         return None
+
+    @property
+    def _patience(self) -> float:
+        return self._stuck_seconds or (_DEV_STUCK_SECONDS if self.chain.is_dev else _STUCK_SECONDS)
 
     def _nonce(self, block: Any) -> int:
         with self.chain.eth() as eth:
@@ -133,6 +150,14 @@ class Sender:
                 f"coin and needs about {needed / 1e18:.3g}. Send it some; on a devnet, run "
                 f"`fedmerit fund {self.address}`."
             )
+
+
+def _polls(seconds: float) -> Iterator[None]:
+    """Moments to look at, further apart the longer it takes."""
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < seconds:
+        yield
+        time.sleep(min(0.005 + waited / 4, 2.0))
 
 
 def _fields(call: Call) -> dict[str, Any]:

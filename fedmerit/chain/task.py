@@ -137,7 +137,7 @@ class Task(Contract):
         return self._racing("sendBack", at.ticket, contested)
 
     def challenge(self, at: Round, claim: Claim, contested: int, pointer: str) -> Call:
-        text = pointer.encode()[:_MAX_POINTER_BYTES]
+        text = pointer.encode(errors="replace")[:_MAX_POINTER_BYTES]
         return self._racing("challenge", at.ticket, claim, contested, text)
 
     def vote(self, at: Round, ballot: Ballot) -> Call:

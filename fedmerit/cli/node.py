@@ -42,6 +42,13 @@ def node() -> None:
     default=True,
     help="Rule model only: whether to publish which rules your rows meet, for CTFL's pay.",
 )
+@click.option(
+    "--confirmations",
+    type=click.IntRange(0, 60),
+    metavar="N",
+    envvar="FEDMERIT_CONFIRMATIONS",
+    help="Blocks to wait before acting on a new phase.  [default: 0 on a dev chain, else 2]",
+)
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")
 def run(
@@ -63,6 +70,8 @@ def run(
 
     key = settings.require("key")
     name = Path(key).stem if name is None else name
+    if rest["confirmations"] is None:
+        rest["confirmations"] = settings.profile.confirmations
     verifies = role != "train"
     run_node(task, sender, ipfs, name=name, data_file=data, verifies=verifies, **rest)
     log.info("Next: fedmerit withdraw %s --key %s", task.address, key)

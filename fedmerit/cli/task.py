@@ -177,6 +177,28 @@ def unseal(settings: Settings, address: str, file: Path | None) -> None:
 
 @task.command()
 @options.task_address
+@click.option(
+    "--claim",
+    type=click.Choice(["evaluation", "model", "availability"]),
+    default="evaluation",
+    show_default=True,
+    help="What is wrong. Only availability risks no bond.",
+)
+@click.option("--reason", metavar="TEXT", required=True, help="What voters should look at.")
+@click.option("--round", "number", type=int, metavar="N", help="Refuse if it is another round.")
+@with_settings("key", "rpc")
+def challenge(
+    settings: Settings, address: str, claim: str, reason: str, number: int | None
+) -> None:
+    """Challenge the result that is under review, as a verifier. Nodes do this by themselves."""
+    from fedmerit.tasks.challenging import challenge
+
+    challenge(settings.task(address), settings.sender(), claim, reason, number)
+    log.info("Next: fedmerit task watch %s", address)
+
+
+@task.command()
+@options.task_address
 @with_settings("key", "rpc")
 def advance(settings: Settings, address: str) -> None:
     """Move a task on after a deadline. Anyone may, and running nodes do it by themselves."""

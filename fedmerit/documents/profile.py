@@ -4,9 +4,14 @@ import re
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
 from fedmerit.documents.base import Document
 from fedmerit.errors import InputError, MalformedError
 from fedmerit.home import home, write_private
+
+MAX_CONFIRMATIONS = 60
+"""Providers keep the state of only the last 64 to 128 blocks."""
 
 DEVNET = "devnet"
 DEFAULT = "default"
@@ -18,6 +23,7 @@ class Profile(Document):
     factory: str | None = None
     token: str | None = None
     key: str | None = None
+    confirmations: int | None = Field(None, ge=0, le=MAX_CONFIRMATIONS)
     faucet: str | None = None
     """The key that `fund` spends from, if it is not `key`."""
 

@@ -25,10 +25,19 @@ Watch = Literal["all", "sample", "off"]
 WATCH_SAMPLE = 16
 
 _RETRY_SECONDS = 1.0
+_RACE_SECONDS = 0.1
 _LOOK_AGAIN_SECONDS = 2.0
 _QUIET_SECONDS = 1.0
 # Refusals that only mean that another transaction came first, or that time is up.
-_RACES = ("StaleTicket", "NotDue", "TooEarly", "TooLate", "WrongPhase", "AlreadyVoted")
+_RACES = (
+    "StaleTicket",
+    "NotDue",
+    "TooEarly",
+    "TooLate",
+    "WrongPhase",
+    "AlreadyVoted",
+    "CannotResume",
+)
 
 
 class View(NamedTuple):
@@ -36,16 +45,22 @@ class View(NamedTuple):
 
     status: Status
     me: Account
-    height: int
+    block: str
+    """Its hash, since a reorganisation can replace a block and keep the height."""
+    settled: bool
+    """Whether the phase began enough blocks ago to be acted on."""
 
 
 class Node:
     """The chain is its memory, so it can be stopped and started again at any moment."""
 
-    def __init__(self, membership: Membership, watch: Watch = "sample") -> None:
+    def __init__(
+        self, membership: Membership, watch: Watch = "sample", confirmations: int = 0
+    ) -> None:
         self._membership = membership
         self._task = membership.task
         self._watch = watch
+        self._confirmations = confirmations
         self._trainer = membership.data and Trainer(membership, membership.data)
         self._judge = Judge(membership)
         self._names = Names(self._task)
@@ -57,32 +72,38 @@ class Node:
         while True:
             try:
                 view = self.look()
-                if view.status.round.phase == Phase.ENDED:
+                if view.settled and view.status.round.phase == Phase.ENDED:
                     self._say(describe(view.status, self._task.terms, self._names))
                     return
                 if self.act(view):
                     continue
-                if _is_out(view.status, view.me):
+                if view.settled and _is_out(view.status, view.me):
                     self._say("This member has left the task, or is benched for good.")
                     return
                 self._wait(view)
             except RevertedError as error:
-                if error.name not in _RACES:
+                if error.name in _RACES:
+                    time.sleep(_RACE_SECONDS)  # the winner may still be waiting for its block
+                else:
                     self._trouble(error)
             except (UnreachableError, RefusedError, NoGasError) as error:
                 self._trouble(error)
 
     def look(self) -> View:
-        height = self._task.chain.height()
-        me = self._task.account(self._membership.sender.address, height)
-        return View(self._task.status(height), me, height)
+        task = self._task
+        head = task.chain.block("latest")
+        height = int(head["number"], 16)
+        status, me = task.status(height), task.account(self._membership.sender.address, height)
+        earlier = max(height - self._confirmations, task.created_in)
+        settled = earlier == height or task.status(earlier).round.inputs == status.round.inputs
+        return View(status, me, head["hash"], settled)
 
     def act(self, view: View) -> bool:
         """Do the duty that is due, and say whether that took a transaction."""
         at = view.status.round
         # A duty that called for no transaction is not done again at every block.
-        situation = (at.inputs, view.me)
-        if situation == self._idle_in or self._task.chain.now() >= at.expiry:
+        situation = (at.inputs, at.confirmed, view.me)
+        if not view.settled or situation == self._idle_in or self._task.chain.now() >= at.expiry:
             return False
         call = self._duty(view.status, view.me)
         if call is None:
@@ -123,7 +144,7 @@ class Node:
 
     def _wait(self, view: View) -> None:
         """Until there is a new block, looking less often the longer it takes."""
-        status, me, height = view
+        status, me, block, settled = view
         chain = self._task.chain
         started = time.monotonic()
         next_look = 0.0
@@ -133,13 +154,15 @@ class Node:
                 next_look = waited + _LOOK_AGAIN_SECONDS
                 # Members take turns at being first, so that they do not all pay for one advance.
                 turn = (me.id + status.round.number) % min(status.member_count, 4)
-                if chain.now() >= status.round.advances_at + turn:
+                live = status.round.phase != Phase.ENDED
+                if live and chain.now() >= status.round.advances_at + turn:
                     self._membership.sender.send(self._task.advance(status.round))
                     return
             if waited >= _QUIET_SECONDS:
-                self._say(describe(status, self._task.terms, self._names))
+                unsettled = f"Waiting for {self._confirmations} more block(s) to confirm the last."
+                self._say(describe(status, self._task.terms, self._names) if settled else unsettled)
             time.sleep(min(0.02 + waited / 10, 1.0))
-            if chain.height() != height:
+            if chain.block("latest")["hash"] != block:
                 return
 
     def _trouble(self, error: FedmeritError) -> None:

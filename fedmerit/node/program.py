@@ -18,6 +18,9 @@ from fedmerit.store import Store
 
 log = logging.getLogger(__name__)
 
+# An idle dev chain makes no blocks, so there it is 0.
+_CONFIRMATIONS = 2
+
 
 def run_node(
     task: Task,
@@ -31,6 +34,7 @@ def run_node(
     watch: Watch = "sample",
     device: str = "cpu",
     activations: bool = True,
+    confirmations: int | None = None,
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
@@ -46,7 +50,10 @@ def run_node(
         me = task.account(sender.address)
         stake = task.token.text(me.member.stake)
         log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
-        Node(Membership(task, sender, store, spec, data, folder, device, activations), watch).run()
+        membership = Membership(task, sender, store, spec, data, folder, device, activations)
+        if confirmations is None:
+            confirmations = 0 if task.chain.is_dev else _CONFIRMATIONS
+        Node(membership, watch, confirmations).run()
 
 
 def _what_activations_reveal(ctfl: Ctfl) -> str:

@@ -80,3 +80,8 @@ def test_a_flag_can_make_room_for_the_trainers_that_the_file_asks_for(sponsor):
     assert "needs 4 members" in sponsor.refused(2, "task", "create", file)
     task = sponsor.create_task("--members", 4, file=file)
     assert sponsor.json("task", "status", task)["most_members"] == 4
+
+
+def test_a_challenge_by_hand_needs_a_result_to_challenge(sponsor):
+    message = sponsor.refused(1, "task", "challenge", sponsor.create_task(), "--reason", "odd")
+    assert "0 of 3 members have joined" in message

@@ -2,6 +2,7 @@
 
 from fedmerit.chain.types import Claim, Phase, Score
 from fedmerit.node.examining import examine, score_of
+from fedmerit.tasks.challenging import challenge
 
 
 def test_the_aggregator_refuses_an_inflated_score(federation, caplog):
@@ -30,9 +31,9 @@ def test_the_aggregator_refuses_scores_on_chain_that_are_not_the_reports(federat
     weights = [entry.weight for entry in honest.entries]
     f.send(liar, f.task.evaluate(f.round, f.store.publish(honest), [Score(paid=1)] * 3, weights))
     f.act(f.round.aggregator)
-    (challenge,) = f.events("Challenged")
-    assert challenge["claim"] == Claim.EVALUATION
-    assert b"not the report's" in challenge["pointer"]
+    (raised,) = f.events("Challenged")
+    assert raised["claim"] == Claim.EVALUATION
+    assert b"not the report's" in raised["pointer"]
 
 
 def test_the_evaluator_refuses_another_model(federation, caplog):
@@ -47,3 +48,14 @@ def test_the_evaluator_refuses_another_model(federation, caplog):
     f.play(silent={liar})
     assert f.task.status().finished_rounds == 1
     assert f.round.model != stale
+
+
+def test_a_false_challenge_by_hand_is_dismissed_and_costs_the_bond(federation):
+    f = federation(changes={"rounds.count": 1})
+    f.play(until=Phase.REVIEW)
+    (doubter,) = set(f.members) - {f.round.evaluator, f.round.aggregator}
+    challenge(f.task, f.members[doubter].sender, "evaluation", "my score looks low", 1)
+    f.play()
+    assert f.round.attempt == 1
+    lost = {one.id: f.task.terms.stake - one.member.stake for one in f.task.accounts()}
+    assert lost == dict.fromkeys(f.members, 0) | {doubter: f.task.terms.bond}

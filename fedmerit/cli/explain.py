@@ -47,9 +47,13 @@ def print_explanation(result: Mapping[str, Any], most: int | None = None) -> Non
     )
     _print_members(result, most and 1)
     if result["collect"]:
-        click.echo("\nThe model gets rows like these wrong, and members have hardly any. Collect more:")
+        click.echo(
+            "\nThe model gets rows like these wrong, and members have hardly any. Collect more:"
+        )
         for gap in result["collect"][:most]:
-            click.echo(printable(f"  {gap['class']} where {gap['text']}: {gap['rows']} of {gap['of']}"))
+            click.echo(
+                printable(f"  {gap['class']} where {gap['text']}: {gap['rows']} of {gap['of']}")
+            )
 
 
 def _print_members(result: Mapping[str, Any], most: int | None = None) -> None:

@@ -23,18 +23,18 @@ def explain(task: Task, store: Store, member: str | None = None) -> dict[str, An
             f"The task's model is {spec.model.kind!r}, and only a rule model can be explained. "
             "`fedmerit task init --model rules` drafts one."
         )
-    accounts = {account.id: account for account in _chosen(task.accounts(), member)}
+    accounts = _chosen(task.accounts(), member)
     model = store.model(task.status().round.model, layout(spec))
     batches = [
         explain_trace(spec, model, store.document(TraceReport, cid))
         for number, cid in task.final_reports().items()
         if number > task.terms.rounds
     ]
+    traced = {one.pop("member"): one for batch in batches for one in batch["members"]}
     members = [
-        {"name": account.member.name, "address": account.member.account} | traced
-        for batch in batches
-        for traced in batch["members"]
-        if (account := accounts.get(traced.pop("member")))
+        {"name": account.member.name, "address": account.member.account} | traced[account.id]
+        for account in accounts
+        if account.id in traced
     ]
     rules = explain_rules(spec, model, store.rows(spec.validation, spec.data))
     whole = batches[0] if batches else _NOT_TRACED

@@ -43,11 +43,11 @@ class Patterns:
         return np.unpackbits(self.bits, axis=1, count=self.width).view(np.bool_)
 
     def merged(self) -> tuple["Patterns", NDArray[np.int64]]:
-        """The distinct lines, in an order that depends on them alone, and where each line went."""
+        """The distinct lines, sorted by label and then rule by rule, and where each line went."""
         size = self.bits.shape[1]
         padded = np.zeros((len(self), size + -size % 8), np.uint8)
         padded[:, :size] = self.bits
-        keys = np.vstack([padded.view("<i8").T, self.labels])
+        keys = np.vstack([padded.view(">u8").T[::-1], self.labels.astype(np.uint64)])
         order = np.lexsort(keys)
         is_first = np.ones(len(self), np.bool_)
         is_first[1:] = np.diff(keys.take(order, axis=1)).any(axis=0)

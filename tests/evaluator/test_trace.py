@@ -101,7 +101,7 @@ def test_the_fast_tracer_equals_a_plain_one(case, tau, delta):
 
 
 def test_the_fast_tracer_equals_a_plain_one_over_several_blocks():
-    assert_equals_a_plain_tracer(random_case(0, 24, 2, [1500, 40], 1300, 4096), 0.9, 3)
+    assert_equals_a_plain_tracer(random_case(0, 24, 2, [500, 40], 9000, 4096), 0.9, 3)
 
 
 @quick

@@ -1,12 +1,14 @@
 """Eq. 4 of CTFL: which members' rows are related to which test rows.
 
-Only the rules that support a class bear on its rows, and on those rules alone most rows look
-alike. So equal patterns are merged, and the rest is a matrix product. Its terms are whole numbers
-whose sum the float type holds exactly, so no order of addition can change the result.
+Only the rules that support a class bear on its rows, and on those alone many rows look alike, so
+equal patterns are merged. They are then grouped by their heaviest rules, and a test pattern is
+compared only with the groups that, taken together, fire enough of its rules.
+
+The comparisons are matrix products. Their terms are whole numbers whose sums the float type holds
+exactly, so no order of addition can change a result.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -17,8 +19,9 @@ from fedmerit.documents.activations import Patterns
 
 Integers = NDArray[np.int64]
 
-_TEST_BLOCK = 512
-_MEMBER_BLOCK = 512
+_GROUP = 192
+_TEST_BLOCK = 4096
+_MAX_COUNTS = 2**21
 
 
 class ClassRelation:
@@ -28,68 +31,93 @@ class ClassRelation:
         self, label: int, support: Integers, members: Sequence[Patterns], test: Patterns
     ) -> None:
         """`support` is the weight of each rule for this class. `test` has the true labels."""
-        self._rules = np.flatnonzero(support)
-        self._weights = support[self._rules]
-        mask = np.packbits(support > 0)
-        own = (member[member.labels == label] for member in members)
-        self._members = [replace(rows, bits=rows.bits & mask).merged()[0] for rows in own]
-        seen = replace(test, bits=test.bits & mask, labels=np.zeros_like(test.labels))
-        self._test, self.places = seen.merged()
+        self.rules = np.argsort(-support, kind="stable")[: np.count_nonzero(support)]
+        self._weights = support[self.rules]
+        own = [member[member.labels == label] for member in members]
+        self._held, places = self._merged(own)
+        order = np.argsort(places)
+        self._places = places[order]
+        self._owners = np.repeat(np.arange(len(own)), [len(lines) for lines in own])[order]
+        self._copies = np.concatenate([lines.copies for lines in own])[order]
+
+        self._test, self.places = self._merged([test])
         """For each test row, its pattern."""
         self._outcomes = np.zeros((2, len(self._test)), np.int64)
         np.add.at(self._outcomes, ((test.labels != label).astype(np.intp), self.places), 1)
-        largest = max(support.sum(), len(test), *(member.rows for member in self._members))
+
+        largest = max(support.sum(), len(test), *(lines.rows for lines in own))
         self._float: Any = np.float32 if largest < 2**24 else np.float64
-        self._uses = [np.zeros((2, len(member)), np.int64) for member in self._members]
+        self._members = len(members)
+        self._is_used = np.zeros(len(self._held), np.bool_)
+        self._firings = np.zeros((2, len(members), len(self.rules)))
 
     def __len__(self) -> int:
         return len(self._test)
 
     def counts(self, tau: Fraction) -> Iterator[tuple[slice, Integers]]:
         """Blocks of test patterns, with each one's number of related rows at each member."""
-        for block in _blocks(len(self._test), _TEST_BLOCK):
-            weighted = self._fired(self._test[block]) * self._weights
-            # Where no rule fires, Eq. 4 is 0/0, and nothing is related.
-            needed = [
-                max(1, -(-total * tau.numerator // tau.denominator))
-                for total in weighted.sum(axis=1).tolist()
-            ]
-            yield block, self._count(weighted, np.array(needed), self._outcomes[:, block])
+        for block in _blocks(len(self._test), min(_TEST_BLOCK, _MAX_COUNTS // self._members + 1)):
+            demands = self._demands(self._test[block], tau)
+            outcomes = self._outcomes[:, block].astype(self._float)
+            counts = np.zeros((self._members, len(demands)), self._float)
+            for group in _blocks(len(self._held), _GROUP):
+                self._compare(group, demands, outcomes, counts)
+            yield block, counts.T.astype(np.int64)
 
-    def used_rows(self) -> list[int]:
+    def used_rows(self) -> Integers:
         """Once `counts` has run: how many of each member's rows are related to some test row."""
-        pairs = zip(self._members, self._uses, strict=True)
-        return [int(member.copies[uses.any(axis=0)].sum()) for member, uses in pairs]
+        used = self._copies * self._is_used[self._places]
+        return np.bincount(self._owners, used, self._members).astype(np.int64)
 
-    def firings(self, member: int) -> Iterator[tuple[int, int, int]]:
-        """Once `counts` has run: each rule, with its weighted firings in the member's rows.
+    def firings(self) -> NDArray[np.object_]:
+        """Once `counts` has run: the weighted firings of `rules` in each member's rows.
 
-        A row counts once for each test row that it is related to: first the right ones, then the
-        wrong ones.
+        A row counts once for each test row that it is related to: first among the right ones, then
+        among the wrong ones. The shape is (2, members, rules).
         """
-        rows, uses = self._members[member], self._uses[member]
-        fired = np.zeros((2, len(self._rules)), np.int64)
-        for block in _blocks(len(rows), _MEMBER_BLOCK):
-            fired += (uses[:, block] * rows.copies[block]) @ self._fired(rows[block])
-        for rule, weight, (right, wrong) in zip(
-            self._rules.tolist(), self._weights.tolist(), fired.T.tolist(), strict=True
-        ):
-            yield rule, weight * right, weight * wrong
+        return np.asarray(self._firings.astype(np.int64) * self._weights.astype(object))
 
-    def _count(self, *integers: NDArray[Any]) -> Integers:
-        weighted, needed, outcomes = (array.astype(self._float) for array in integers)
-        counts = np.zeros((len(weighted), len(self._members)), np.int64)
-        for at, (member, uses) in enumerate(zip(self._members, self._uses, strict=True)):
-            for block in _blocks(len(member), _MEMBER_BLOCK):
-                overlap = self._fired(member[block]).astype(self._float) @ weighted.T
-                related = np.greater_equal(overlap, needed, out=overlap)
-                copies = member.copies[block].astype(self._float)
-                counts[:, at] += (copies @ related).astype(np.int64)
-                uses[:, block] += (outcomes @ related.T).astype(np.int64)
-        return counts
+    def _merged(self, parts: Sequence[Patterns]) -> tuple[Patterns, Integers]:
+        """The distinct patterns of `rules`, sorted by the heaviest, and where each line went."""
+        bits = np.concatenate(
+            [np.packbits(part.activations().take(self.rules, axis=1), axis=1) for part in parts]
+        )
+        same = np.zeros(len(bits), np.int64)
+        return Patterns(bits, same, same, len(self.rules)).merged()
 
-    def _fired(self, patterns: Patterns) -> NDArray[np.bool_]:
-        return patterns.activations()[:, self._rules]
+    def _demands(self, test: Patterns, tau: Fraction) -> NDArray[Any]:
+        """Lines whose product with a pattern, and a last 1, is 1 or more just if it is related."""
+        weighted = test.activations() * self._weights
+        totals = weighted.sum(axis=1).astype(object)
+        # Where no rule fires, Eq. 4 is 0/0, and nothing is related.
+        needed = (-(-totals * tau.numerator // tau.denominator)).astype(np.int64).clip(1)
+        return np.column_stack([weighted, 1 - needed]).astype(self._float)
+
+    def _compare(
+        self, group: slice, demands: NDArray[Any], outcomes: NDArray[Any], counts: NDArray[Any]
+    ) -> None:
+        patterns = self._held[group].activations()
+        fired = np.ones((len(patterns), len(self.rules) + 1), self._float)
+        fired[:, :-1] = patterns
+        within_reach = np.flatnonzero(demands @ fired.max(axis=0) > 0)
+        related = fired @ demands.take(within_reach, axis=0).T
+        related.clip(0, 1, out=related)
+
+        owners, holdings = self._holdings(group, len(patterns))
+        cells = owners[:, None] * len(demands) + within_reach
+        np.add.at(counts.ravel(), cells.ravel(), (holdings.astype(self._float) @ related).ravel())
+        for outcome, test_rows in enumerate(outcomes):
+            uses = related @ test_rows[within_reach]
+            self._is_used[group] |= uses > 0
+            self._firings[outcome, owners] += (holdings * uses) @ fired[:, :-1]
+
+    def _holdings(self, group: slice, size: int) -> tuple[Integers, NDArray[np.float64]]:
+        """The members with rows in a group, and how many each has of each of its patterns."""
+        lines = slice(*self._places.searchsorted([group.start, group.stop]))
+        owners = np.flatnonzero(np.bincount(self._owners[lines]))
+        cells = owners.searchsorted(self._owners[lines]) * size + self._places[lines] - group.start
+        holdings = np.bincount(cells, self._copies[lines], len(owners) * size)
+        return owners, holdings.astype(np.float64).reshape(len(owners), size)
 
 
 def _blocks(length: int, size: int) -> Iterator[slice]:

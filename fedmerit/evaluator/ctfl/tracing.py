@@ -77,9 +77,10 @@ def trace_patterns(
             _allocate(traced, credit[:, block], counts, deltas, payable)
         traced.related[rows] = related[relation.places]
         traced.used_rows[:] += relation.used_rows()
-        for member, (helpful, harmful) in enumerate(traced.firings):
-            for rule, right, wrong in relation.firings(member):
-                helpful[label, rule], harmful[label, rule] = right, wrong
+        named = [(label, rule) for rule in relation.rules.tolist()]
+        for outcome, by_member in enumerate(relation.firings()):
+            for firings, fired in zip(traced.firings, by_member, strict=True):
+                firings[outcome].update(dict(zip(named, fired, strict=True)))
     return traced
 
 

@@ -1,7 +1,8 @@
 """One JSON-RPC endpoint."""
 
 import json
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from eth_utils.address import is_checksum_address, is_hex_address, to_checksum_a
 from web3 import HTTPProvider, Web3
 from web3.eth import Eth
 from web3.exceptions import BadResponseFormat, ContractLogicError, Web3RPCError
-from web3.types import LogReceipt, RPCEndpoint
+from web3.types import LogReceipt, RPCEndpoint, RPCResponse
 
 from fedmerit.errors import FedmeritError, InputError, UnreachableError
 
@@ -32,14 +33,24 @@ class RawRevertError(FedmeritError):
         self.data = data
 
 
+class _Provider(HTTPProvider):
+    before_estimate: Callable[[], None]
+
+    def make_request(self, method: RPCEndpoint, params: Any) -> RPCResponse:
+        if method == "eth_estimateGas":
+            self.before_estimate()
+        return super().make_request(method, params)
+
+
 class Chain:
     def __init__(self, url: str) -> None:
         self.name = _public_name(url)
         session = requests.Session()
         session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
-        provider = HTTPProvider(
+        provider = _Provider(
             url, {"timeout": _TIMEOUT_SECONDS}, session, exception_retry_configuration=None
         )
+        provider.before_estimate = self._catch_up
         # Otherwise a contract could name a URL for us to fetch.
         provider.global_ccip_read_enabled = False
         self._web3 = Web3(provider, middleware=[])
@@ -79,13 +90,25 @@ class Chain:
     def is_dev(self) -> bool:
         return self.id in DEV_CHAIN_IDS
 
+    @cached_property
+    def is_ganache(self) -> bool:
+        return self.is_dev and str(self.request("web3_clientVersion")).startswith("Ganache/")
+
     def height(self) -> int:
         with self.eth() as eth:
             return eth.block_number
 
     def now(self) -> int:
         """The next block's time. An idle dev chain's latest block can be hours old."""
+        if self.is_ganache:
+            # Its pending block is only the latest. Moving its clock by 0 tells how far ahead it is.
+            return int(time.time()) + int(self.request("evm_increaseTime", 0))
         return int(self.block("pending")["timestamp"], 16)
+
+    def _catch_up(self) -> None:
+        """Ganache estimates gas at its latest block's time, and would miss a deadline since."""
+        if self.is_ganache and int(self.block("latest")["timestamp"], 16) < self.now():
+            self.request("evm_mine")
 
     def block(self, tag: str) -> dict[str, Any]:
         """Unformatted, since web3 refuses the long `extraData` of proof-of-authority chains."""
@@ -144,6 +167,8 @@ def _public_name(url: str) -> str:
 
 
 def _revert_data(data: object) -> bytes:
+    if isinstance(data, dict):  # from Ganache's gas estimates
+        data = data.get("result")
     if isinstance(data, str) and data.startswith("0x"):
         return bytes.fromhex(data[2:])
     return b""

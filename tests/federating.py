@@ -10,6 +10,8 @@ from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
 from fedmerit.documents.trace_report import TraceReport
+from fedmerit.examination.case import Case
+from fedmerit.examination.registry import examine
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
@@ -73,6 +75,11 @@ class Federation:
     def act(self, member):
         node = self.nodes[member]
         return node.act(node.look())
+
+    def honest_report(self):
+        """What an honest evaluator would report now."""
+        desk = next(iter(self.members.values())).desk
+        return examine(desk, Case.current(self.task, self.task.status())).evaluate()
 
     def play(self, until=Phase.ENDED, silent=()):
         """Let the nodes work up to that phase, passing any deadline that holds them up."""

@@ -7,8 +7,9 @@ from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.sender import Call
 from fedmerit.chain.types import Ballot, Claim, Status, words
 from fedmerit.errors import FedmeritError, UnreachableError
-from fedmerit.ipfs.unixfs import cid_of
-from fedmerit.node.examining import Examination, examine, score_of, weight_of
+from fedmerit.examination.base import Examination
+from fedmerit.examination.case import Case, Ruling
+from fedmerit.examination.registry import examine
 from fedmerit.node.membership import Membership
 from fedmerit.protocol.inputs import Finding, Verdict
 
@@ -26,8 +27,9 @@ class Judge:
     def evaluate(self, status: Status) -> Call:
         at = status.round
         log.info("Round %d: evaluating %d submissions.", at.number, len(status.seats))
+        examination = self._examine(status)
         try:
-            report = self._examine(status).evaluate()
+            report = examination.evaluate()
         except UnreachableError:
             raise
         except FedmeritError as error:
@@ -36,15 +38,14 @@ class Judge:
             if entry.left_out:
                 reason = entry.left_out.reason
                 log.warning("Round %d: left out member %d: %s", at.number, entry.member, reason)
-        scores = [score_of(entry) for entry in report.entries]
-        weights = [weight_of(entry) for entry in report.entries]
-        return self._task.evaluate(at, self._membership.store.publish(report), scores, weights)
+        ruling = examination.ruling_of(report, self._membership.store.publish(report))
+        return self._task.evaluate(at, ruling.report, ruling.scores, ruling.weights)
 
     def aggregate(self, status: Status) -> Call:
         log.info("Round %d: checking the evaluation, then aggregating.", status.round.number)
-        examination = self._examine(status)
-        finding = examination.check(status)
-        if finding.verdict == Verdict.SOUND and (model := examination.new_model(status)):
+        examination, ruling = self._examine(status), Ruling.current(status)
+        finding = examination.check(ruling)
+        if finding.verdict == Verdict.SOUND and (model := examination.new_model(ruling)):
             return self._task.aggregate(status.round, self._membership.store.publish(model))
         challenge = None
         if finding.verdict == Verdict.WRONG:
@@ -60,10 +61,10 @@ class Judge:
 
     def look_ahead(self, status: Status, sample: int | None) -> None:
         """A watcher checks beside the aggregator, but waits to see whether that one signs."""
-        self._examine(status).check(status, sample)
+        self._examine(status).check(Ruling.current(status), sample)
 
     def watch(self, status: Status, sample: int | None) -> Call | None:
-        evaluation = self._examine(status).check(status, sample)
+        evaluation = self._examine(status).check(Ruling.current(status), sample)
         if evaluation.verdict == Verdict.WRONG:
             return self._challenge(status, Claim.EVALUATION, evaluation)
         model = self._check_model(status)
@@ -78,7 +79,7 @@ class Judge:
         if claim == Claim.MODEL:
             finding = self._check_model(status)
         else:
-            finding = self._examine(status).check(status)
+            finding = self._examine(status).check(Ruling.current(status))
         if claim == Claim.AVAILABILITY:
             ballot = _ballot_on_availability(status, finding)
         else:
@@ -89,15 +90,12 @@ class Judge:
         return self._task.vote(status.round, ballot)
 
     def _check_model(self, status: Status) -> Finding:
-        model = self._examine(status).new_model(status)
-        if model is None:
-            return Finding(Verdict.CONTESTED, "an input of the new model cannot be fetched")
-        expected, published = cid_of(model), status.round.candidate
-        if expected != published:
-            return Finding(Verdict.WRONG, f"the new model should be {expected}, not {published}")
-        # Whoever has recomputed the model serves it too, so the aggregator cannot withhold it.
-        self._membership.store.publish(model)
-        return Finding(Verdict.SOUND, "the new model follows from the weights")
+        ruling, published = Ruling.current(status), status.round.candidate
+        finding, model = self._examine(status).check_model(ruling, published)
+        if model:
+            # Whoever has recomputed the model serves it too, so the aggregator cannot withhold it.
+            self._membership.store.publish(model)
+        return finding
 
     def _challenge(self, status: Status, claim: Claim, finding: Finding) -> Call | None:
         """None if this member cannot raise it, as when it has been dismissed before."""
@@ -119,8 +117,9 @@ class Judge:
         return self._task.send_back(status.round, status.mask_of(finding.contested))
 
     def _examine(self, status: Status) -> Examination[Any]:
-        if self._examination is None or not self._examination.is_of(status):
-            self._examination = examine(self._membership, status)
+        case = Case.current(self._task, status)
+        if self._examination is None or self._examination.case != case:
+            self._examination = examine(self._membership.desk, case)
         return self._examination
 
 

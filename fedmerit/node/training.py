@@ -60,7 +60,7 @@ class Trainer:
             return b""
         store = membership.store.within(membership.task.terms.train_time / 3)
         try:
-            model = store.model(at.model, membership.layout)
+            model = store.model(at.model, membership.desk.layout)
         except (UnavailableError, MalformedError) as error:
             log.warning("Round %d: passing, without the model: %s", at.number, error)
             return b""

@@ -6,9 +6,9 @@ import pytest
 from fedmerit.chain.types import Ending, Kind, Phase, Score
 from fedmerit.documents.tensors import rows_to_bytes
 from fedmerit.errors import InputError
+from fedmerit.examination.base import score_of
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import first_model
-from fedmerit.node.examining import examine, score_of
 from fedmerit.protocol.closing import activations_to_report
 from fedmerit.tasks.contributions import totals
 from fedmerit.tasks.sealing import unseal
@@ -90,7 +90,7 @@ def test_a_member_that_reports_nothing_gets_no_score_no_fine_and_holds_nobody_up
 
 def activations(f, spec=None, model=None, model_cid=None):
     me = f.members[3]
-    model = model or f.store.model(f.round.model, me.layout)
+    model = model or f.store.model(f.round.model, me.desk.layout)
     return activations_to_report(spec or f.spec, model, model_cid or f.round.model, me.data.rows, 3)
 
 
@@ -130,7 +130,7 @@ def test_a_judge_that_forges_a_trace_is_slashed_and_honest_scores_stand(closing)
     f = closing()
     f.play(until=Phase.EVALUATE)
     liar = f.round.evaluator
-    honest = examine(f.members[liar], f.task.status()).evaluate()
+    honest = f.honest_report()
     first, *rest = honest.entries
     entries = (first.model_copy(update={"score": 2 * first.score}), *rest)
     forged = f.store.publish(honest.model_copy(update={"entries": entries}))

@@ -1,7 +1,7 @@
 """A judge that finds a wrong result does not sign it, and says why."""
 
 from fedmerit.chain.types import Claim, Phase, Score
-from fedmerit.node.examining import examine, score_of
+from fedmerit.examination.base import score_of
 from fedmerit.tasks.challenging import challenge
 
 
@@ -9,7 +9,7 @@ def test_the_aggregator_refuses_an_inflated_score(federation, caplog):
     f = federation(changes={"rounds.count": 1})
     f.play(until=Phase.EVALUATE)
     liar, checker = f.round.evaluator, f.round.aggregator
-    honest = examine(f.members[liar], f.task.status()).evaluate()
+    honest = f.honest_report()
     first = honest.entries[0]
     entries = (first.model_copy(update={"score": 2 * first.score}), *honest.entries[1:])
     report = f.store.publish(honest.model_copy(update={"entries": entries}))
@@ -27,7 +27,7 @@ def test_the_aggregator_refuses_scores_on_chain_that_are_not_the_reports(federat
     f = federation(changes={"rounds.count": 1})
     f.play(until=Phase.EVALUATE)
     liar = f.round.evaluator
-    honest = examine(f.members[liar], f.task.status()).evaluate()
+    honest = f.honest_report()
     weights = [entry.weight for entry in honest.entries]
     f.send(liar, f.task.evaluate(f.round, f.store.publish(honest), [Score(paid=1)] * 3, weights))
     f.act(f.round.aggregator)

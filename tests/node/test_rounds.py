@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fedmerit.chain.types import Ending, Outcome, Phase, Standing
-from fedmerit.node.examining import score_of
+from fedmerit.examination.base import score_of
 from fedmerit.tasks.contributions import in_round
 from tests.federating import TOKEN, WALLET
 

@@ -1,0 +1,70 @@
+"""What the chain says about one attempt at one round, apart from how it was read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from fedmerit.chain.task import Task
+from fedmerit.chain.types import Kind, Score, Status
+from fedmerit.documents.cid import cid_from_digest
+
+
+class Revealed(NamedTuple):
+    member: int
+    cid: str
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that is fixed before the evaluator starts."""
+
+    number: int
+    attempt: int
+    kind: Kind
+    seed: bytes
+    model: str
+    seats: tuple[Revealed, ...]
+    dropped: frozenset[int]
+    previous_report: str | None = None
+    """Of the last round that was finished."""
+    test_set: str | None = None
+    reporters: tuple[tuple[Revealed, int], ...] = ()
+    """In a closing round, everyone who reported and their Shapley totals, by member."""
+
+    @classmethod
+    def current(cls, task: Task, status: Status) -> Self:
+        at = status.round
+        return cls(
+            number=at.number,
+            attempt=at.attempt,
+            kind=at.kind,
+            seed=at.seed,
+            model=at.model,
+            seats=tuple(Revealed(seat.member, seat.submission) for seat in status.seats),
+            dropped=frozenset(s.member for i, s in enumerate(status.seats) if at.dropped >> i & 1),
+            test_set=status.test_set,
+            reporters=_reporters(task) if at.kind == Kind.CLOSING else (),
+        )
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What an evaluator puts on chain, with a score and a weight for each seat."""
+
+    report: str
+    scores: tuple[Score, ...]
+    weights: tuple[int, ...]
+    last: bool = False
+    """Training stops after this round."""
+
+    @classmethod
+    def current(cls, status: Status) -> Self:
+        scores = tuple(seat.score for seat in status.seats)
+        return cls(status.round.report, scores, tuple(seat.weight for seat in status.seats))
+
+
+def _reporters(task: Task) -> tuple[tuple[Revealed, int], ...]:
+    return tuple(
+        (Revealed(one.id, cid_from_digest(one.member.submission)), one.member.totals.paid)
+        for one in task.accounts()
+        if one.revealed_in(task.terms.rounds + 1)
+    )

@@ -1,0 +1,50 @@
+"""Examining a batch of the closing round. Tracing is cheap, so even a watcher checks all of it."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.documents.trace_report import TraceReport
+from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.examination.base import Examination, score_of
+from fedmerit.examination.case import Ruling
+from fedmerit.protocol.closing import ClosingInputs, Reporter, check_trace, trace_round
+from fedmerit.protocol.inputs import Finding
+from fedmerit.store import Store
+
+
+class ClosingExamination(Examination[TraceReport]):
+    report_type = TraceReport
+
+    def evaluate(self) -> TraceReport:
+        return trace_round(self._desk.spec, self._inputs)
+
+    def ruling_of(self, report: TraceReport, cid: str) -> Ruling:
+        return Ruling(cid, tuple(map(score_of, report.entries)), (0,) * len(report.entries))
+
+    def _check_report(self, report: TraceReport, sample: int | None) -> Finding:
+        return check_trace(self._desk.spec, self._inputs, report)
+
+    def _new_model(self, ruling: Ruling) -> bytes:
+        return tensors_to_bytes(self._base)
+
+    @cached_property
+    def _inputs(self) -> ClosingInputs:
+        """A batch is traced against everyone who reported, since all share each row's credit."""
+        case = self.case
+        contents = self._fetch_all([revealed for revealed, _ in case.reporters], Store.activations)
+        reporters = tuple(
+            Reporter(*revealed, content, total)
+            for (revealed, total), content in zip(case.reporters, contents, strict=True)
+        )
+        batch = tuple(seat.member for seat in case.seats)
+        return ClosingInputs(case.number, case.model, self._base, *self._test(), reporters, batch)
+
+    def _test(self) -> tuple[str, Rows]:
+        """The validation set stands in for a test set that stayed sealed or cannot be read."""
+        desk = self._desk
+        if cid := self.case.test_set:
+            with suppress(UnavailableError, MalformedError):
+                return cid, desk.timed_store().rows(cid, desk.spec.data)
+        return desk.spec.validation, desk.validation

@@ -10,9 +10,9 @@ from fedmerit.models import layout
 from fedmerit.protocol.closing_explanation import explain_rules, explain_trace
 from fedmerit.store import Store
 
-_NOT_TRACED = dict.fromkeys(("accuracy", "total", "unassigned", "test_rows", "uncovered")) | {
-    "collect": []
-}
+_NOT_TRACED: dict[str, Any] = dict.fromkeys(
+    ("accuracy", "total", "unassigned", "test_rows", "uncovered")
+) | {"collect": []}
 
 
 def explain(task: Task, store: Store, member: str | None = None) -> dict[str, Any]:

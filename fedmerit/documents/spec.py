@@ -2,12 +2,14 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from fedmerit.documents.base import Cid, Digest, Document
 from fedmerit.documents.ctfl import Ctfl
+from fedmerit.documents.groups import Groups, class_index
 from fedmerit.documents.learning import Model, Scoring, Training
-from fedmerit.documents.schema import Schema
+from fedmerit.documents.post_processing import PostProcessing
+from fedmerit.documents.schema import Schema, Word
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
 
 RULE_MODEL = "rules"
@@ -18,17 +20,51 @@ class Plan(Document):
 
     name: str = Field(min_length=1, max_length=200, description="What the task is called.")
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the first model and all training.")
+    reweigh: Word | None = Field(
+        None, description="A categorical column that members make independent of the label."
+    )
     model: Model = Model()
     training: Training = Training()
     scoring: Scoring = Scoring()
     ctfl: Ctfl | None = Field(
         default_factory=lambda fields: Ctfl() if fields["model"].kind == RULE_MODEL else None
     )
+    post_processing: PostProcessing | None = None
     rounds: Rounds = Rounds()
     members: Members = Members()
     money: Money = Money()
     deadlines: Deadlines = Deadlines()
     data: Schema
+
+    @property
+    def reweighing_step(self) -> str | None:
+        """Reweighing as a step of each member's preprocessing."""
+        if self.reweigh is None:
+            return None
+        return (
+            f"Weighed each row by P(group) P(label) / P(group, label) among the member's own rows, "
+            f"so that {self.reweigh!r} and {self.data.label!r} are independent."
+        )
+
+    @model_validator(mode="after")
+    def _fairness_steps_fit(self) -> Self:
+        post = self.post_processing
+        if post and self.model.kind == RULE_MODEL:
+            raise ValueError(
+                "[post_processing] cannot change a rule model, since CTFL traces the rules that "
+                "members trained; delete the section, or choose another model.kind"
+            )
+        for key, name, look_up in (
+            ("reweigh", self.reweigh, Groups),
+            ("post_processing.column", post and post.column, Groups),
+            ("post_processing.favoured", post and post.favoured, class_index),
+        ):
+            try:
+                if name:
+                    look_up(self.data, name)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _ctfl_goes_with_rules(self) -> Self:
@@ -78,3 +114,9 @@ class Spec(Plan):
     validation: Cid
     first_model: Cid
     test_seal: Digest | None = None
+
+    @model_validator(mode="after")
+    def _tuning_set_is_a_cid(self) -> Self:
+        if self.post_processing and self.post_processing.data:
+            TypeAdapter(Cid).validate_python(self.post_processing.data)
+        return self

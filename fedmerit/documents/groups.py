@@ -1,0 +1,50 @@
+"""The groups that a categorical column divides rows into."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.documents.schema import CategoryColumn, Schema, name_key, value_key
+
+MAX_GROUPS = 1000
+NO_GROUP = -1
+"""For a row whose value is missing or unlisted."""
+
+_MAX_LISTED = 20
+
+
+class Groups:
+    """Raises `ValueError` unless the schema has such a column."""
+
+    def __init__(self, schema: Schema, name: str) -> None:
+        start = 0
+        for column in schema.columns:
+            if isinstance(column, CategoryColumn) and name_key(column.name) == name_key(name):
+                break
+            start += column.width
+        else:
+            names = [one.name for one in schema.columns if isinstance(one, CategoryColumn)]
+            advice = f"use one of {_listed(names)}" if names else "the data has none, so delete it"
+            raise ValueError(f"{name!r} is not a categorical column in data.columns; {advice}")
+        if not 2 <= column.width <= MAX_GROUPS:
+            raise ValueError(
+                f"groups take 2 to {MAX_GROUPS:,} categories, and {name!r} has {column.width:,}; "
+                "use another column"
+            )
+        self.names = column.categories
+        self.features = slice(start, start + column.width)
+
+    def of(self, x: NDArray[np.float32]) -> NDArray[np.int64]:
+        """For each encoded row, an index into `names`, or `NO_GROUP`."""
+        flags = x[:, self.features]
+        return np.where(flags.any(axis=1), flags.argmax(axis=1), NO_GROUP)
+
+
+def class_index(schema: Schema, name: str) -> int:
+    keys = [value_key(one) for one in schema.classes]
+    if value_key(name) not in keys:
+        raise ValueError(f"{name!r} is not a class; use one of {_listed(list(schema.classes))}")
+    return keys.index(value_key(name))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + ", ..." * (len(names) > _MAX_LISTED)

@@ -1,11 +1,11 @@
-"""The parts of a spec that say what is trained, how, and how it is scored."""
+"""The parts of a spec that say what is trained, how it is scored and fused, and when it stops."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedmerit.documents.base import Record
-from fedmerit.documents.terms import MAX_TRAINERS
+from fedmerit.documents.terms import MAX_ROUNDS, MAX_TRAINERS
 
 MAX_EVALUATIONS = 65_536
 MAX_STEPS = 10**9
@@ -91,3 +91,65 @@ class Scoring(Record):
         le=MAX_TRAINERS,
         description='"paper" only: for how many trainers in a row it must stay there.',
     )
+
+
+class Fusion(Record):
+    rule: Literal["coalition", "fedavg", "krum", "multi_krum", "median", "trimmed_mean"] = Field(
+        "coalition",
+        description='How updates become the new model. "coalition" averages those that the scoring '
+        'rule picks. The others are "fedavg", "krum", "multi_krum", "median" and "trimmed_mean". '
+        "They neither clip updates nor heed the scores.",
+    )
+    faulty: int = Field(
+        0,
+        ge=0,
+        lt=MAX_TRAINERS,
+        description='"krum" and "multi_krum" only: how many bad trainers to allow for. That takes '
+        "twice as many trainers, and three more.",
+    )
+    keep: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TRAINERS,
+        examples=[3],
+        description='"multi_krum" only: how many updates are averaged. Unset, it is the number of '
+        "updates less `faulty`.",
+    )
+    trim: float = Field(
+        0.2,
+        ge=0,
+        lt=0.5,
+        description='"trimmed_mean" only: the part of the values that is dropped at each end.',
+    )
+
+
+class Stop(Record):
+    target_accuracy: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        examples=[0.95],
+        description="Training stops early once the model has this accuracy on the validation set.",
+    )
+    plateau_rounds: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_ROUNDS,
+        examples=[3],
+        description="Training stops early after this many rounds in a row without a gain.",
+    )
+    plateau_gain: float = Field(
+        0.001,
+        ge=0,
+        le=1000,
+        description="How far the validation loss must fall, since the last gain, to be a gain.",
+    )
+    rest: Literal["refund", "pay"] = Field(
+        "refund",
+        description='The budget of the rounds that an early stop saves: "refund" it to the '
+        'initiator, or "pay" it to the members.',
+    )
+
+    @property
+    def enabled(self) -> bool:
+        return self.target_accuracy is not None or self.plateau_rounds is not None

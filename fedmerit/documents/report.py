@@ -6,12 +6,13 @@ from pydantic import Field
 
 from fedmerit.documents.base import Cid, Document, Record
 from fedmerit.documents.learning import MAX_EVALUATIONS
+from fedmerit.documents.measures import Confusion
 from fedmerit.documents.terms import MAX_TRAINERS
 
 SCORE_ONE = 10**9
 """Scores, utilities, losses and accuracies are integers in this unit."""
 WEIGHT_ONE = 2**30
-"""The new model is w + sum(weight / WEIGHT_ONE * (update - w))."""
+"""A rule that averages gives the model w + sum(weight / WEIGHT_ONE * (update - w))."""
 
 Fixed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Game = Literal["plain", "average"]
@@ -41,7 +42,7 @@ class Entry(Record):
     parts: tuple[Fixed, Fixed, Fixed] = (0, 0, 0)
     """The Shapley value in the rule's own game, then two places that are always 0."""
     weight: int = Field(0, ge=0, lt=2**32)
-    """The update's weight in the new model, with `clip` folded in."""
+    """The update's weight in the new model. The coalition rule folds `clip` into it."""
 
 
 class Measured(Record):
@@ -53,10 +54,21 @@ class Measured(Record):
     utility: Fixed
 
 
+class Plateau(Record):
+    """What each report hands on, so that a plateau shows without reading all earlier ones."""
+
+    fixed_loss: Fixed
+    """After the last round that gained."""
+    rounds: int = Field(ge=0)
+    """How many have been scored since."""
+
+
 class Report(Document):
     round: int = Field(ge=0)
     seed: str = Field(pattern=r"^([0-9a-f]{2})*$")
     base_model: Cid
+    previous: Cid | None = None
+    """The report of the last round that was finished."""
     entries: tuple[Entry, ...] = Field(max_length=MAX_TRAINERS)
     table: tuple[Measured, ...] = Field(max_length=MAX_EVALUATIONS + MAX_TRAINERS)
     method: Method
@@ -64,6 +76,12 @@ class Report(Document):
     """Why every weight is 0, if so."""
     fixed_accuracy: Fixed
     fixed_loss: Fixed
+    confusion: Confusion
+    """Of the new model, on the validation set."""
+    plateau: Plateau | None = None
+    """Only in a task that stops on one."""
+    last: bool = False
+    """Training stops early after this round."""
 
     @property
     def accuracy(self) -> float:

@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, model_validator
 from fedmerit.documents.base import Cid, Digest, Document
 from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.groups import Groups, class_index
-from fedmerit.documents.learning import Model, Scoring, Training
+from fedmerit.documents.learning import Fusion, Model, Scoring, Stop, Training
 from fedmerit.documents.post_processing import PostProcessing
 from fedmerit.documents.schema import Schema, Word
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
@@ -26,6 +26,8 @@ class Plan(Document):
     model: Model = Model()
     training: Training = Training()
     scoring: Scoring = Scoring()
+    fusion: Fusion = Fusion()
+    stop: Stop = Stop()
     ctfl: Ctfl | None = Field(
         default_factory=lambda fields: Ctfl() if fields["model"].kind == RULE_MODEL else None
     )

@@ -71,7 +71,7 @@ def render_task_file(task: TaskFile) -> str:
 
 def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:
     fields = type(record).model_fields
-    values = {key: value for key, value in record if value is not None}
+    values = {key: value for key, value in record if value is not None or fields[key].examples}
     # In TOML a plain key after a section would belong to that section.
     for key in sorted(values, key=lambda key: _is_section(record, values[key])):
         description = fields[key].description or ""
@@ -80,6 +80,9 @@ def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:
         section = tomlkit.table()
         for comment in comments:
             (section if is_section else table).add(comment)
+        if values[key] is None and (examples := fields[key].examples):
+            table.add(tomlkit.comment(f"{key} = {_item(examples[0]).as_string()}"))
+            continue
         if is_section:
             _fill(section, values[key])
         table.add(key, section if is_section else _item(values[key], room=_WIDTH - len(key) - 3))

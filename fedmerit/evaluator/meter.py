@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.measures import Confusion
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.evaluator.confusion import confusion_of
 from fedmerit.evaluator.metrics import METRICS, Reading
 from fedmerit.evaluator.rule import Metric
 from fedmerit.models.inference import Predictor, predictor_for
@@ -32,6 +34,9 @@ class Meter:
 
     def read(self, model: Tensors, metric: Metric) -> Reading:
         return self._reading(self._predictor.logits(model), metric)
+
+    def confusion(self, model: Tensors) -> Confusion:
+        return confusion_of(self._validation.y, self._predictor.logits(model).argmax(axis=1))
 
     def read_if_stable(self, model: Tensors, metric: Metric) -> Reading | None:
         """A reading in float64, unless mere rounding moves it by a good part of the tolerance.

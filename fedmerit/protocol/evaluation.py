@@ -68,4 +68,5 @@ def _report(
         model_kept=derived.model_kept,
         fixed_accuracy=meter.read(new_model, "accuracy").utility,
         fixed_loss=-meter.read(new_model, "loss").utility,
+        confusion=meter.confusion(new_model),
     )

@@ -37,7 +37,7 @@ class Game:
 
     def __init__(self, folder):
         files = write_tic_tac_toe(folder)
-        self.plan = changed(draft_task(files.validation, files.label, "rules", folder), ctfl=Ctfl())
+        self.plan = draft_task(files.validation, files.label, "rules", folder)
         self.test = load_rows(files.validation, self.plan.data)
         held = [load_rows(path, self.plan.data) for path in files.members]
         self.rows = dict(enumerate(held, FIRST))

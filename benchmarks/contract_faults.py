@@ -31,7 +31,9 @@ FAULTS = {
         "pot * score / ledger.positiveScores",
         "Math.ceilDiv(pot * score, ledger.positiveScores)",
     ),
-    "the pot is not prorated": Fault("Payouts", " * s.ledger.finishedRounds / s.terms.rounds", ""),
+    "the pot is not prorated": Fault(
+        "Payouts", " * (s.ledger.finishedRounds + spared) / terms.rounds", ""
+    ),
     "one judge's fee is not booked": Fault("Payouts", "fees += 2 * fee", "fees += fee"),
     "a leaver's stake is freed at once": Fault(
         "Payouts", "member.leftIn < s.round.number", "member.leftIn <= s.round.number"
@@ -55,6 +57,12 @@ FAULTS = {
     ),
     "the wrong judge is fined": Fault(
         "Rounds", "recordMiss(s, round.aggregator)", "recordMiss(s, round.evaluator)"
+    ),
+    "a void round stops training": Fault(
+        "Rounds", "outcome == Outcome.Finished && s.round.last", "s.round.last"
+    ),
+    "nothing is set aside for post-processing": Fault(
+        "Payouts", " + (terms.postProcessing ? 1 : 0)", ""
     ),
     "one judge drops its rivals": Fault(
         "Rounds", "(s, round.evaluator) && !_wasJudge", "(s, round.evaluator) || !_wasJudge"

@@ -35,12 +35,15 @@ interface ITask {
         uint32 evaluator,
         bytes32 report,
         Score[] scores,
-        uint32[] weights
+        uint32[] weights,
+        bool last
     );
     event Aggregated(uint32 indexed round, uint8 attempt, uint32 aggregator, bytes32 model);
     event Confirmed(uint32 indexed round, uint8 attempt, uint32 evaluator);
     event SentBack(uint32 indexed round, uint8 attempt, uint32 judge, uint64 contested);
     event RoundClosed(uint32 indexed round, Outcome outcome, bytes32 model, bytes32 report);
+    /// @dev The next round, if there is one, is numbered as though all the others had run.
+    event TrainingStopped(uint32 indexed round);
     event Ended(Ending ending);
 
     event Challenged(
@@ -83,6 +86,7 @@ interface ITask {
     error NotDue();
     error WrongOpening();
     error WrongCount(uint256 seats);
+    error CannotStop();
     error NoSuchSeat(uint256 seats);
     error NotVerifier();
     error AlreadyChallenged();

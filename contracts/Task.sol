@@ -102,14 +102,16 @@ contract Task is ITask, ReentrancyGuard {
 
     /// @param scores_ One for each seat, in order.
     /// @param weights One for each seat: the new model is w + sum(weight / 2^30 * update).
+    /// @param last Training stops when this round is final. Only where the terms allow it.
     function evaluate(
         Ticket calldata ticket,
         bytes32 report,
         Score[] calldata scores_,
-        uint32[] calldata weights
+        uint32[] calldata weights,
+        bool last
     ) external {
         _require(ticket, Phase.Evaluate);
-        Duties.evaluate(_state, _caller(), report, scores_, weights);
+        Duties.evaluate(_state, _caller(), report, scores_, weights, last);
     }
 
     /// @notice Publishes the new model, and so signs the evaluation.

@@ -21,7 +21,8 @@ enum Phase {
 
 enum Kind {
     Training,
-    Closing
+    Closing,
+    PostProcessing
 }
 
 enum Outcome {
@@ -74,6 +75,9 @@ struct Terms {
     uint8 trainers; // 0: every member trains in every round
     uint8 quorum;
     bool stopWithoutQuorum;
+    bool earlyStop;
+    bool payRest; // after an early stop, the budget of the rounds not run joins the members' pot
+    bool postProcessing;
     bool closingRound;
     uint16 closingShare; // basis points of the members' pot
     uint32 trainTime;
@@ -166,6 +170,7 @@ struct Round {
     uint16 due;
     uint16 acted;
     bool confirmed;
+    bool last; // the evaluation says that training stops here
     uint64 contested; // a bit for each seat
     uint64 dropped;
     uint32 draws;
@@ -175,6 +180,7 @@ struct Round {
     bytes32 model;
     bytes32 report;
     bytes32 candidate;
+    bytes32 lastReport; // of the last finished training round
 }
 
 struct Dispute {
@@ -192,7 +198,8 @@ struct Dispute {
 struct Ledger {
     uint128 positiveScores;
     uint128 fees;
-    uint16 finishedRounds;
+    uint16 finishedRounds; // of training
+    uint16 stoppedIn; // the round that stopped training early, or 0
     bool closingFinished;
     bool sealBondLost;
     uint32 tallied; // members whose reward is counted in `rewards`

@@ -60,21 +60,23 @@ library Duties {
         uint32 id,
         bytes32 report,
         Score[] calldata scores,
-        uint32[] calldata weights
+        uint32[] calldata weights,
+        bool last
     ) internal {
         Round storage round = s.round;
         uint256 seats = round.seatCount;
         if (id != round.evaluator) revert ITask.NotDue();
         if (scores.length != seats || weights.length != seats) revert ITask.WrongCount(seats);
+        if (last && !(s.terms.earlyStop && round.kind == Kind.Training)) revert ITask.CannotStop();
 
         for (uint256 i = 0; i < seats; ++i) {
             s.scores[round.number][s.seats[i]] = scores[i];
             s.weights[i] = weights[i];
         }
-        round.report = report;
+        (round.report, round.last) = (report, last);
         s.members[id].missStreak = 0;
-        emit ITask.Evaluated(round.number, round.attempt, id, report, scores, weights);
-        bytes32 decided = keccak256(abi.encode(report, scores, weights));
+        emit ITask.Evaluated(round.number, round.attempt, id, report, scores, weights, last);
+        bytes32 decided = keccak256(abi.encode(report, scores, weights, last));
         round.enter(Phase.Aggregate, s.terms.judgeTime, decided);
     }
 

@@ -21,6 +21,7 @@ import {
 /// @notice Every share rounds down, and what is left over belongs to the initiator.
 library Payouts {
     /// @notice Books the scores and fees of the round that has just become final.
+    /// @dev Post-processing has no seats, so only its fees are booked.
     function credit(State storage s) internal {
         Ledger storage ledger = s.ledger;
         uint32 number = s.round.number;
@@ -116,14 +117,19 @@ library Payouts {
         return s.terms.budget - s.ledger.fees - rewards;
     }
 
-    /// @notice The members' part of the budget, prorated by finished rounds.
+    /// @notice The members' part of the budget, prorated by finished rounds. Rounds that an early
+    /// stop spared count too if the terms say so, with the fees that their judges would have had.
     function potDown(State storage s) internal view returns (uint256) {
-        return (s.terms.budget - mostFees(s.terms)) * s.ledger.finishedRounds / s.terms.rounds;
+        Terms storage terms = s.terms;
+        uint256 stoppedIn = s.ledger.stoppedIn;
+        uint256 spared = terms.payRest && stoppedIn != 0 ? terms.rounds - stoppedIn : 0;
+        uint256 whole = terms.budget - mostFees(terms);
+        return whole * (s.ledger.finishedRounds + spared) / terms.rounds + 2 * spared * terms.fee;
     }
 
     function mostFees(Terms storage terms) internal view returns (uint256) {
         uint256 batches = terms.closingRound ? Math.ceilDiv(terms.maxMembers, MAX_SEATS) : 0;
-        return 2 * uint256(terms.fee) * (terms.rounds + batches);
+        return 2 * uint256(terms.fee) * (terms.rounds + batches + (terms.postProcessing ? 1 : 0));
     }
 
     function _tallyAhead(State storage s) private view returns (uint32 tallied, uint128 rewards) {

@@ -26,11 +26,13 @@ library Rounds {
 
     uint256 private constant MAX_ATTEMPTS = 3;
 
-    /// @notice Opens whatever comes next: a training round, the closing round, or the end.
+    /// @notice Opens whatever comes next: training, post-processing, the closing round, the end.
     function next(State storage s) public {
         if (s.round.kind == Kind.Closing) _nextBatch(s);
         else if (s.round.number < s.terms.rounds) _openTraining(s);
-        else if (s.terms.closingRound && s.ledger.finishedRounds > 0) _openClosing(s);
+        else if (s.ledger.finishedRounds == 0) _stop(s, Ending.Completed);
+        else if (s.terms.postProcessing && s.round.kind == Kind.Training) _openPostProcessing(s);
+        else if (s.terms.closingRound) _openClosing(s);
         else _stop(s, Ending.Completed);
     }
 
@@ -113,7 +115,9 @@ library Rounds {
 
     /// @notice Makes the round's result final.
     function finish(State storage s) public {
-        if (s.round.kind == Kind.Training) s.round.model = s.round.candidate;
+        Round storage round = s.round;
+        if (round.kind != Kind.Closing) round.model = round.candidate;
+        if (round.kind == Kind.Training) round.lastReport = round.report;
         Payouts.credit(s);
         _close(s, Outcome.Finished);
     }
@@ -132,6 +136,14 @@ library Rounds {
         if (trainers.length < s.terms.quorum) return _abandon(s);
         emit ITask.RoundStarted(round.number, Kind.Training, trainers);
         _openCommits(s, trainers.length);
+    }
+
+    /// @dev Only judges work, on the trained model.
+    function _openPostProcessing(State storage s) private {
+        _reset(s.round);
+        s.round.kind = Kind.PostProcessing;
+        emit ITask.RoundStarted(s.round.number, Kind.PostProcessing, new uint32[](0));
+        _openEvaluation(s, true, true);
     }
 
     /// @dev Nobody is seated: any active trainer may report, and none is fined for silence.
@@ -154,7 +166,7 @@ library Rounds {
 
     function _reset(Round storage round) private {
         ++round.number;
-        round.attempt = 1;
+        (round.attempt, round.last) = (1, false);
         (round.seatCount, round.contested, round.dropped) = (0, 0, 0);
     }
 
@@ -174,7 +186,7 @@ library Rounds {
         if (replace && !Elections.seatJudges(s, newEvaluator, newAggregator)) {
             return end(s, Ending.TooFewMembers);
         }
-        round.confirmed = false;
+        (round.confirmed, round.last) = (false, false);
         bytes32 decided = keccak256(abi.encode(round.reveals, round.dropped, s.testSet));
         round.enter(Phase.Evaluate, s.terms.judgeTime, decided);
     }
@@ -202,10 +214,18 @@ library Rounds {
 
     function _close(State storage s, Outcome outcome) private {
         _record(s, outcome);
+        if (outcome == Outcome.Finished && s.round.last) _stopTraining(s);
         bool stops = outcome == Outcome.NoQuorum && s.terms.stopWithoutQuorum;
         if (s.round.kind == Kind.Closing && outcome != Outcome.Finished) _stop(s, Ending.Completed);
         else if (stops) _stop(s, Ending.NoQuorum);
         else next(s);
+    }
+
+    /// @dev The numbers of the rounds not run stay unused, so that a number always tells its kind.
+    function _stopTraining(State storage s) private {
+        s.ledger.stoppedIn = uint16(s.round.number);
+        emit ITask.TrainingStopped(s.round.number);
+        s.round.number = s.terms.rounds;
     }
 
     function _record(State storage s, Outcome outcome) private {

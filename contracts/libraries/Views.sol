@@ -25,6 +25,7 @@ struct Status {
     uint256 trainerCount;
     uint256 verifierCount;
     uint16 finishedRounds;
+    uint16 stoppedIn;
     uint256 time;
 }
 
@@ -57,6 +58,7 @@ library Views {
         result.trainerCount = s.trainers.order.length;
         result.verifierCount = s.evaluators.order.length;
         result.finishedRounds = s.ledger.finishedRounds;
+        result.stoppedIn = s.ledger.stoppedIn;
         result.time = block.timestamp;
     }
 

@@ -17,6 +17,7 @@ SENTENCES = {
     "AlreadyVoted": "This key has already voted in this dispute.",
     "BadLength": "The text has {length} bytes, and must have 1 to {most}.",
     "CannotResume": "Only a member that was benched for missed duties can resume.",
+    "CannotStop": "Only a training round can stop training, and only if the task's terms allow it.",
     "ERC20InsufficientAllowance": "{spender} may take {allowance} token units and needs {needed}.",
     "ERC20InsufficientBalance": "{sender} has {balance} token units and needs {needed}.",
     "ERC20InvalidApprover": "{approver} cannot approve tokens.",

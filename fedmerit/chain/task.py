@@ -122,10 +122,15 @@ class Task(Contract):
         return self.call("unseal", at.ticket, cid_to_chain(test_set), salt)
 
     def evaluate(
-        self, at: Round, report: str, scores: Sequence[Score], weights: Sequence[int]
+        self,
+        at: Round,
+        report: str,
+        scores: Sequence[Score],
+        weights: Sequence[int],
+        last: bool = False,
     ) -> Call:
         rows = [score.model_dump() for score in scores]
-        return self.call("evaluate", at.ticket, cid_to_chain(report), rows, weights)
+        return self.call("evaluate", at.ticket, cid_to_chain(report), rows, weights, last)
 
     def aggregate(self, at: Round, model: str) -> Call:
         return self.call("aggregate", at.ticket, cid_to_chain(model))

@@ -24,11 +24,16 @@ def terms_of(spec: Spec, spec_cid: str, token: Token) -> Terms:
     if min_review == "auto":
         min_review = 0 if token.chain.is_dev else min(_AUTO_MIN_REVIEW, deadlines.judge)
     batches = ceil(spec.members.count / MAX_TRAINERS) if spec.ctfl else 0
+    post_processing = spec.post_processing is not None
+    judged = spec.rounds.count + post_processing + batches
     return Terms(
         rounds=spec.rounds.count,
         trainers=0 if spec.rounds.trainers == "all" else spec.rounds.trainers,
         quorum=spec.rounds.quorum,
         stop_without_quorum=spec.rounds.without_quorum == "stop",
+        early_stop=spec.stop.enabled,
+        pay_rest=spec.stop.enabled and spec.stop.rest == "pay",
+        post_processing=post_processing,
         closing_round=spec.ctfl is not None,
         closing_share=int(spec.money.ctfl_share * _BASIS_POINTS) if spec.ctfl else 0,
         train_time=deadlines.train,
@@ -42,7 +47,7 @@ def terms_of(spec: Spec, spec_cid: str, token: Token) -> Terms:
         lifetime=deadlines.expiry,
         sink=to_checksum_address(spec.money.sink),
         budget=budget,
-        fee=budget * Fraction(spec.money.judges_share) // (JUDGES * (spec.rounds.count + batches)),
+        fee=budget * Fraction(spec.money.judges_share) // (JUDGES * judged),
         stake=stake,
         bond=int(stake * Fraction(spec.money.bond_share)),
         seal_bond=int(budget * Fraction(spec.money.seal_share)) if spec.test_seal else 0,

@@ -41,6 +41,7 @@ class Phase(IntEnum):
 class Kind(IntEnum):
     TRAINING = 0
     CLOSING = 1
+    POST_PROCESSING = 2
 
 
 class Outcome(IntEnum):
@@ -102,6 +103,9 @@ class Terms(Struct):
     trainers: int
     quorum: int
     stop_without_quorum: bool
+    early_stop: bool = False
+    pay_rest: bool = False
+    post_processing: bool = False
     closing_round: bool
     closing_share: int
     train_time: int
@@ -124,6 +128,16 @@ class Terms(Struct):
     seed: bytes
     allow_list: bytes
     test_seal: bytes
+
+    @property
+    def closing_number(self) -> int:
+        """The number that a closing round has. Its further batches take those after it."""
+        return self.rounds + self.post_processing + 1
+
+    def kind_of(self, number: int) -> Kind:
+        if number <= self.rounds:
+            return Kind.TRAINING
+        return Kind.POST_PROCESSING if number < self.closing_number else Kind.CLOSING
 
 
 class Application(Struct):
@@ -194,11 +208,14 @@ class Round(Struct):
     due: int
     acted: int
     confirmed: bool
+    last: bool
     dropped: int
     seed: bytes
     model: ChainCid
     report: ChainCid
     candidate: ChainCid
+    last_report: Annotated[str | None, BeforeValidator(_cid_or_none)]
+    """Of the last finished training round."""
 
     @property
     def ticket(self) -> dict[str, object]:
@@ -239,6 +256,8 @@ class Status(Struct):
     trainer_count: int
     verifier_count: int
     finished_rounds: int
+    stopped_in: int
+    """The round that stopped training early, or 0."""
     time: int
 
     def mask_of(self, members: tuple[int, ...]) -> int:

@@ -21,6 +21,7 @@ ENDINGS = {
     Ending.NO_QUORUM: "The task ended early, after a round with too few updates",
     Ending.EXPIRED: "The task expired",
 }
+_TITLES = {Kind.POST_PROCESSING: "Post-processing", Kind.CLOSING: "Closing round"}
 
 
 class Names:
@@ -67,12 +68,27 @@ def due_members(status: Status) -> list[int]:
     return [at.aggregator] if at.phase == Phase.AGGREGATE else []
 
 
+def title_of(number: int, terms: Terms) -> str:
+    return _TITLES.get(terms.kind_of(number), f"Round {number} of {terms.rounds}")
+
+
+def describe_stop(number: int, terms: Terms) -> str:
+    if number == terms.rounds:
+        return f"Training met its stop rule in round {number}, the last."
+    whither = "goes to the members" if terms.pay_rest else "goes back to the initiator"
+    return (
+        f"Training stopped early, after round {number} of {terms.rounds}, and the budget of the "
+        f"other {terms.rounds - number} {whither}."
+    )
+
+
 def describe(status: Status, terms: Terms, name_of: Callable[[int], str]) -> str:
     at = status.round
     if at.phase == Phase.OPEN:
         return _describe_open(status, terms)
     if at.phase == Phase.ENDED:
-        return f"{ENDINGS[status.ending]}: {status.finished_rounds} of {terms.rounds} rounds count."
+        end = f"{ENDINGS[status.ending]}: {status.finished_rounds} of {terms.rounds} rounds count."
+        return f"{end} {describe_stop(status.stopped_in, terms)}" if status.stopped_in else end
     if at.phase == Phase.VOTE:
         dispute = status.dispute
         wait = (
@@ -87,9 +103,9 @@ def describe(status: Status, terms: Terms, name_of: Callable[[int], str]) -> str
         wait = "the time for challenges to pass"
     else:
         wait = f"{at.due - at.acted} member(s) to {words(at.phase)}"
-    title = "Closing round" if at.kind == Kind.CLOSING else f"Round {at.number} of {terms.rounds}"
     attempt = f", attempt {at.attempt}" if at.attempt > 1 else ""
-    return f"{title}{attempt}: waiting for {wait}."
+    stop = f"{describe_stop(status.stopped_in, terms)} " if status.stopped_in else ""
+    return f"{stop}{title_of(at.number, terms)}{attempt}: waiting for {wait}."
 
 
 def _describe_open(status: Status, terms: Terms) -> str:

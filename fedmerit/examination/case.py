@@ -25,7 +25,7 @@ class Case:
     seats: tuple[Revealed, ...]
     dropped: frozenset[int]
     previous_report: str | None = None
-    """Of the last round that was finished."""
+    """Of the last training round that was finished."""
     test_set: str | None = None
     reporters: tuple[tuple[Revealed, int], ...] = ()
     """In a closing round, everyone who reported and their Shapley totals, by member."""
@@ -41,6 +41,7 @@ class Case:
             model=at.model,
             seats=tuple(Revealed(seat.member, seat.submission) for seat in status.seats),
             dropped=frozenset(s.member for i, s in enumerate(status.seats) if at.dropped >> i & 1),
+            previous_report=at.last_report,
             test_set=status.test_set,
             reporters=_reporters(task) if at.kind == Kind.CLOSING else (),
         )
@@ -59,12 +60,13 @@ class Ruling:
     @classmethod
     def current(cls, status: Status) -> Self:
         scores = tuple(seat.score for seat in status.seats)
-        return cls(status.round.report, scores, tuple(seat.weight for seat in status.seats))
+        weights = tuple(seat.weight for seat in status.seats)
+        return cls(status.round.report, scores, weights, status.round.last)
 
 
 def _reporters(task: Task) -> tuple[tuple[Revealed, int], ...]:
     return tuple(
         (Revealed(one.id, cid_from_digest(one.member.submission)), one.member.totals.paid)
         for one in task.accounts()
-        if one.revealed_in(task.terms.rounds + 1)
+        if one.revealed_in(task.terms.closing_number)
     )

@@ -160,9 +160,9 @@ def _see_through(
 def _result(task: Task, store: Store, seconds: float) -> Result:
     books = totals(task)
     rounds = books["rounds"]
-    if rounds == 0:
+    last_report = task.status().round.last_report
+    if last_report is None:
         raise FedmeritError("No round was finished, so there is no model. The log says why.")
-    last_report = list(task.final_reports().values())[rounds - 1]
     gas = gas_by_phase(task)
     summary = {
         "task": task.address,

@@ -3,7 +3,8 @@
 from typing import Any
 
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account, Phase, Score
+from fedmerit.chain.types import Account, Kind, Phase, Score
+from fedmerit.chain.waiting import describe_stop
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
 
@@ -31,14 +32,19 @@ def totals(task: Task) -> dict[str, Any]:
 
 
 def in_round(task: Task, number: int) -> dict[str, Any]:
-    at = task.status().round
+    status, terms = task.status(), task.terms
+    at, kind = status.round, terms.kind_of(number)
+    if 0 < status.stopped_in < number and kind == Kind.TRAINING:
+        raise InputError(f"Round {number} was not run. {describe_stop(status.stopped_in, terms)}")
+    if kind == Kind.POST_PROCESSING:
+        raise InputError(f"Round {number} is for post-processing, in which nobody is scored.")
     last = at.number if at.phase == Phase.ENDED else max(0, at.number - 1)
     if not 1 <= number <= last:
         over = f"Rounds 1 to {last} are over." if last else "No round is over yet."
         raise InputError(f"Round {number} has no final scores. {over}")
     # Members cannot join once rounds have begun, so the two lists are of one length.
     pairs = zip(task.accounts(), task.scores(number), strict=True)
-    closing = number > task.terms.rounds
+    closing = kind == Kind.CLOSING
     members = [
         _who(account) | {"contribution": score.paid / SCORE_ONE} | (_ctfl(score) if closing else {})
         for account, score in pairs

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account
+from fedmerit.chain.types import Account, Kind
 from fedmerit.documents.trace_report import TraceReport
 from fedmerit.errors import InputError
 from fedmerit.models import layout
@@ -28,7 +28,7 @@ def explain(task: Task, store: Store, member: str | None = None) -> dict[str, An
     batches = [
         explain_trace(spec, model, store.document(TraceReport, cid))
         for number, cid in task.final_reports().items()
-        if number > task.terms.rounds
+        if task.terms.kind_of(number) == Kind.CLOSING
     ]
     traced = {one.pop("member"): one for batch in batches for one in batch["members"]}
     members = [

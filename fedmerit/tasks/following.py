@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from fedmerit.chain.contract import Event
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Ballot, Claim, Ending, Outcome, Phase, words
-from fedmerit.chain.waiting import ENDINGS, Names
+from fedmerit.chain.types import Ballot, Claim, Ending, Kind, Outcome, Phase, words
+from fedmerit.chain.waiting import ENDINGS, Names, describe_stop, title_of
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
@@ -49,11 +49,12 @@ class Narrator:
         self._name = Names(task)
 
     def __call__(self, event: Event) -> str | None:
+        if event.name == "TrainingStopped":
+            return describe_stop(event["round"], self._task.terms)
         sentence = self._sentence(event)
         if sentence is None or "round" not in event.fields:
             return sentence
-        number, rounds = event["round"], self._task.terms.rounds
-        return f"{f'Round {number} of {rounds}' if number <= rounds else 'Closing round'}{sentence}"
+        return title_of(event["round"], self._task.terms) + sentence
 
     def _sentence(self, event: Event) -> str | None:
         name, text = self._name, self._task.token.text
@@ -89,10 +90,13 @@ class Narrator:
     def _closed(self, event: Event) -> str:
         if event["outcome"] != Outcome.FINISHED:
             return f" {_OUTCOMES[Outcome(event['outcome'])]}."
+        kind = self._task.terms.kind_of(event["round"])
+        if kind == Kind.POST_PROCESSING:
+            return " is final, and its model is now the task's."
         cid = cid_from_digest(event["report"])
         report: Report | TraceReport
         try:
-            if event["round"] > self._task.terms.rounds:
+            if kind == Kind.CLOSING:
                 report = self._store.document(TraceReport, cid)
                 result = f"traced the rows of {len(report.entries)} members"
             else:

@@ -49,6 +49,7 @@ def details(task: Task) -> dict[str, Any]:
         "spec": task.terms.spec,
         "model": at.model,
         "round": at.number,
+        "stopped_after_round": status.stopped_in or None,
         "attempt": at.attempt,
         "phase": words(at.phase),
         "evaluator": names(at.evaluator) if at.evaluator else None,

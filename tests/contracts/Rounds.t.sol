@@ -57,8 +57,9 @@ contract RoundsTest is Fixture {
         train();
         (uint32 evaluator, uint32 aggregator) = (round().evaluator, round().aggregator);
         (Score[] memory scores, uint32[] memory weights) = evaluation();
-        refused(aggregator, ITask.NotDue.selector).evaluate(ticket, REPORT, scores, weights);
-        refused(evaluator, ITask.WrongCount.selector).evaluate(ticket, 0, scores, new uint32[](2));
+        refused(aggregator, ITask.NotDue.selector).evaluate(ticket, 0, scores, weights, false);
+        weights = new uint32[](2);
+        refused(evaluator, ITask.WrongCount.selector).evaluate(ticket, 0, scores, weights, false);
         refused(aggregator, ITask.NotDue.selector).sendBack(ticket, 0);
         evaluate();
         refused(evaluator, ITask.NotDue.selector).aggregate(ticket, MODEL);

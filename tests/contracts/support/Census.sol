@@ -19,11 +19,13 @@ abstract contract Census {
         _name(ITask.Unsealed.selector, "unsealed");
         _name(ITask.SealBondLost.selector, "seal_bond_lost");
         _name(ITask.Swept.selector, "swept");
+        _name(ITask.TrainingStopped.selector, "stopped_early");
         // These events are told apart by an enum or a flag, and are named in its order.
         _name(ITask.Benched.selector, "benched_for_now");
         _name(ITask.Benched.selector, "benched_for_good");
         _name(ITask.RoundStarted.selector, "training_round");
         _name(ITask.RoundStarted.selector, "closing_round");
+        _name(ITask.RoundStarted.selector, "post_processing_round");
         _name(ITask.RoundClosed.selector, "round_finished");
         _name(ITask.RoundClosed.selector, "round_without_quorum");
         _name(ITask.RoundClosed.selector, "round_void");

@@ -84,8 +84,12 @@ abstract contract Fixture is Parties {
     }
 
     function evaluate() internal {
+        evaluateAs(false);
+    }
+
+    function evaluateAs(bool last) internal {
         (Score[] memory scores, uint32[] memory weights) = evaluation();
-        by(round().evaluator).evaluate(ticket, REPORT, scores, weights);
+        by(round().evaluator).evaluate(ticket, REPORT, scores, weights, last);
     }
 
     function aggregate() internal {

@@ -129,9 +129,17 @@ contract Handler is Players, Census {
             round = task.status().round;
         }
         vm.assertTrue(round.evaluator == 0 || round.evaluator != round.aggregator, "judges differ");
+        vm.assertEq(uint8(round.kind), uint8(_kindOf(round.number)), "a number tells its kind");
+        vm.assertTrue(round.kind != Kind.PostProcessing || round.seatCount == 0, "only judges");
         (_inputs, _finished) = (round.inputs, reached["round_finished"]);
         _lieInReview =
             round.phase == Phase.Review && (round.report == WRONG || round.candidate == WRONG);
+    }
+
+    function _kindOf(uint32 number) private view returns (Kind) {
+        if (number <= terms.rounds) return Kind.Training;
+        bool next = number == terms.rounds + 1;
+        return next && terms.postProcessing ? Kind.PostProcessing : Kind.Closing;
     }
 
     function _gather(Round memory round) private {
@@ -165,9 +173,10 @@ contract Handler is Players, Census {
         terms.minReview = oneIn(3) ? 0 : 60;
         if (oneIn(5)) terms.lifetime = uint32(1001 + draw(500));
         terms.budget = uint128(1 + draw(oneIn(2) ? 1000 : 1e24));
-        terms.fee = uint128(draw(terms.budget / 12 + 1));
+        terms.fee = uint128(draw(terms.budget / 14 + 1));
         terms.stake = uint128(draw(oneIn(10) ? 3 : 1e21));
         terms.bond = uint128(draw(terms.stake / 2 + 1));
+        (terms.earlyStop, terms.payRest, terms.postProcessing) = (oneIn(2), oneIn(2), oneIn(3));
         terms.closingRound = oneIn(2);
         if (terms.closingRound) terms.closingShare = uint16(draw(10_001));
         if (terms.closingRound && !oneIn(3)) (terms.testSeal, terms.sealBond) = (TEST_SEAL, 77);

@@ -92,7 +92,8 @@ abstract contract Players is Parties {
     function _evaluate(uint32 id, Round memory round) private returns (bool) {
         bytes32 report = _resultBy(id);
         Score[] memory scores = _scores(round.seatCount);
-        _by(id).evaluate(ticketFor(round), report, scores, new uint32[](round.seatCount));
+        bool last = terms.earlyStop && round.kind == Kind.Training && oneIn(3);
+        _by(id).evaluate(ticketFor(round), report, scores, new uint32[](round.seatCount), last);
         return true;
     }
 
@@ -151,7 +152,8 @@ abstract contract Players is Parties {
         if (pick == 2) return abi.encodeCall(task.unseal, (ticket, junk, junk));
         if (pick == 3) {
             Score[] memory scores = _scores(seats);
-            return abi.encodeCall(task.evaluate, (ticket, WRONG, scores, new uint32[](seats)));
+            uint32[] memory weights = new uint32[](seats);
+            return abi.encodeCall(task.evaluate, (ticket, WRONG, scores, weights, oneIn(3)));
         }
         if (pick == 4) return abi.encodeCall(task.aggregate, (ticket, WRONG));
         if (pick == 5) return abi.encodeCall(task.confirm, (ticket));

@@ -5,7 +5,7 @@ from pathlib import Path
 from eth_account import Account
 
 from fedmerit.chain.sender import Sender
-from fedmerit.chain.types import Phase
+from fedmerit.chain.types import Kind, Phase
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
@@ -98,7 +98,7 @@ class Federation:
         return list(self.task.events(name))
 
     def report(self, number):
-        kind = Report if number <= self.task.terms.rounds else TraceReport
+        kind = Report if self.task.terms.kind_of(number) == Kind.TRAINING else TraceReport
         return self.store.document(kind, self.task.final_reports()[number])
 
     def pay_everyone(self):

@@ -39,7 +39,7 @@ class Judge:
                 reason = entry.left_out.reason
                 log.warning("Round %d: left out member %d: %s", at.number, entry.member, reason)
         ruling = examination.ruling_of(report, self._membership.store.publish(report))
-        return self._task.evaluate(at, ruling.report, ruling.scores, ruling.weights)
+        return self._task.evaluate(at, ruling.report, ruling.scores, ruling.weights, ruling.last)
 
     def aggregate(self, status: Status) -> Call:
         log.info("Round %d: checking the evaluation, then aggregating.", status.round.number)

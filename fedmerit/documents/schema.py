@@ -1,5 +1,7 @@
 """How rows become numbers. It is fixed in the spec, so that all members agree."""
 
+import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -18,6 +20,7 @@ MAX_CLASSES = 10_000
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(e[+-]?[0-9]{1,3})?")
 _DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)")  # 1,000 may be a thousand
+_MOST_SHOWN = 10
 _EXACT = Context(prec=80)
 
 Word = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
@@ -44,6 +47,10 @@ class Standardised(Record):
     mean: float
     scale: float = Field(gt=0)
 
+    @property
+    def encoding(self) -> str:
+        return f"standardise with mean {self.mean!r} and scale {self.scale!r}"
+
 
 class _Named(Record):
     name: Word
@@ -65,6 +72,10 @@ class CategoryColumn(_Named):
     @property
     def width(self) -> int:
         return len(self.categories)
+
+    @property
+    def encoding(self) -> str:
+        return f"one input for each of {_in_brief(self.categories)}"
 
     @field_validator("categories")
     @classmethod
@@ -114,6 +125,17 @@ class Schema(Record):
         """
         return self.image or (sum(column.width for column in self.columns),)
 
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """The preprocessing in order, a sentence a step. Claims are compared with this wording."""
+        steps = [f"Column {_quoted(column.name)}: {column.encoding}." for column in self.columns]
+        if self.image:
+            steps.append(f"Images of {' x '.join(map(str, self.image))}: divide uint8 by 255.")
+        if self.pixels:
+            steps.append(f"Pixels: {self.pixels.encoding}.")
+        label = f"Label {_quoted(self.label)}: number the classes {_in_brief(self.classes)}."
+        return (*steps, label)
+
     @field_validator("classes")
     @classmethod
     def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -133,6 +155,20 @@ class Schema(Record):
         if (features := prod(self.input_shape)) > MAX_FEATURES:
             raise ValueError(f"a row has {features:,} features, and the limit is {MAX_FEATURES:,}")
         return self
+
+
+def _quoted(text: str) -> str:
+    """Unlike `repr`, the same under every version of Unicode."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _in_brief(values: tuple[str, ...]) -> str:
+    """A long list ends in a hash, so that any change to it still changes the sentence."""
+    shown = ", ".join(map(_quoted, values[:_MOST_SHOWN]))
+    if len(values) <= _MOST_SHOWN:
+        return shown
+    digest = hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
+    return f"{shown} and {len(values) - _MOST_SHOWN} more (list hash {digest})"
 
 
 def _refuse_repeats(keyed: Iterable[tuple[str, str]]) -> None:

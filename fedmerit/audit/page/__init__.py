@@ -1,0 +1,31 @@
+"""The FactSheet as one HTML file, with no script and nothing loaded from elsewhere."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedmerit.audit.page import text
+from fedmerit.audit.page.charts import charts
+from fedmerit.audit.page.confusion import matrix
+from fedmerit.audit.page.tree import tree
+from fedmerit.documents.factsheet import FactSheet
+
+_templates = Environment(
+    loader=PackageLoader(__name__),
+    autoescape=True,
+    finalize=text.visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "amount": text.amount,
+    "counted": text.counted,
+    "figure": text.figure,
+    "percent": text.percent,
+    "spans": text.spans,
+}
+_templates.globals |= {"charts": charts, "matrix": matrix, "tree": tree}
+
+
+def render(sheet: FactSheet) -> str:
+    """The whole page. It declares itself UTF-8, so write it as that."""
+    return _templates.get_template("sheet.html").render(sheet=sheet, facts=sheet.facts)

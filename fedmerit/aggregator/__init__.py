@@ -1,5 +1,6 @@
 """Bit-exact fusion of updates."""
 
+from fedmerit.aggregator.registry import fuse_by
 from fedmerit.aggregator.weighted import fuse
 
-__all__ = ["fuse"]
+__all__ = ["fuse", "fuse_by"]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedmerit.documents.base import Cid, Document, Record
 from fedmerit.documents.learning import MAX_EVALUATIONS
-from fedmerit.documents.measures import Confusion
+from fedmerit.documents.measures import Confusion, correct_and_total
 from fedmerit.documents.terms import MAX_TRAINERS
 
 SCORE_ONE = 10**9
@@ -20,6 +20,11 @@ Game = Literal["plain", "average"]
 Method = Literal["exact"] | Annotated[int, Field(ge=1)]
 """Exact Shapley values, or the number of orders that were sampled."""
 WhyKept = Literal["nothing_to_score", "no_gain"]
+
+
+def fixed_accuracy_of(confusion: Confusion) -> int:
+    correct, total = correct_and_total(confusion)
+    return correct * SCORE_ONE // total
 
 
 class LeftOut(Record):

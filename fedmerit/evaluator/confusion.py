@@ -12,9 +12,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
 
 from fedmerit.documents.measures import Confusion
+from fedmerit.evaluator.metrics import MARGIN_TOLERANCE
 
-MARGIN_TOLERANCE = 1e-4
-"""A row may count either way if its top two outputs are this close, relative to 1 + the largest."""
 FAR = 10.0
 """Distances are cut here. It is beyond every verdict's threshold, and spares the search."""
 
@@ -27,11 +26,11 @@ def confusion_of(labels: NDArray[Any], predictions: NDArray[Any]) -> Confusion:
 class Predictions:
     def __init__(self, logits: NDArray[Any], labels: NDArray[np.int64]) -> None:
         self._logits, self._labels = logits, labels
-        self.value = confusion_of(labels, logits.argmax(axis=1))
 
     def distance(self, claim: Confusion) -> float:
         """The least lead that must be overturned for the rows to fall into the claimed cells."""
-        claimed, own = _by_label(claim), _by_label(self.value)
+        claimed = _by_label(claim)
+        own = _by_label(confusion_of(self._labels, self._logits.argmax(axis=1)))
         beyond_classes = any(prediction >= self._logits.shape[1] for _, prediction, _ in claim)
         if beyond_classes or _totals(claimed) != _totals(own):
             return inf

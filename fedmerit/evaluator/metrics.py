@@ -20,16 +20,18 @@ MARGIN_TOLERANCE = 1e-4
 """A row may count either way if its top two outputs are this close, relative to 1 + the largest."""
 
 
-class Reading(Protocol):
-    @property
-    def utility(self) -> int:
-        """More is better."""
-
-    def distance(self, claim: int) -> float:
-        """How far a claimed utility is from this one. Infinite if no model could have it."""
+class Comparable(Protocol):
+    def distance(self, claim: Any) -> float:
+        """How far a claim is from this reading. Infinite if no model could have it."""
 
     def drift(self, other: Any) -> float:
         """How far another reading of the same model and metric is from this one."""
+
+
+class Reading(Comparable, Protocol):
+    @property
+    def utility(self) -> int:
+        """More is better."""
 
 
 class Loss:

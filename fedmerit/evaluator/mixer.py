@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fedmerit.aggregator import fuse
+from fedmerit.aggregator import fuse, fuse_by
+from fedmerit.aggregator.lengths import squared_lengths
+from fedmerit.documents.learning import Fusion
 from fedmerit.documents.tensors import Tensors
-from fedmerit.evaluator.clipping import squared_lengths
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.shapley import members_of
 
@@ -16,19 +17,24 @@ class Mixer:
     updates: dict[int, Tensors]
     """By position among the scored trainers. A checker may lack some."""
     clips: Sequence[int]
+    fusion: Fusion
 
     def can_build(self, mix: Mix) -> bool:
         return all(trainer in self.updates for trainer in members_of(mix.coalition))
 
     def model(self, mix: Mix) -> Tensors:
         weights = mix.weights(self.clips)
-        trainers = members_of(mix.coalition)
-        return fuse(self.base, ((weights[trainer], self.updates[trainer]) for trainer in trainers))
+        weighted = [(weights[one], self.updates[one]) for one in members_of(mix.coalition)]
+        if mix.game == "fused":
+            return fuse_by(self.fusion, self.base, weighted)
+        return fuse(self.base, weighted)
 
     def suspects(self, mix: Mix, is_faulty: Callable[[Tensors], bool]) -> list[int]:
         """Who made a model faulty: those whose update is so by itself, or else the longest."""
         trainers = members_of(mix.coalition)
-        alone = [one for one in trainers if is_faulty(self.model(Mix("average", 1 << one)))]
+        whole = Mix("average", 0) if mix.game == "plain" else mix
+        models = ((one, self.model(whole._replace(coalition=1 << one))) for one in trainers)
+        alone = [one for one, model in models if is_faulty(model)]
         if alone or not trainers:
             return alone
         return [max(trainers, key=lambda one: sum(squared_lengths(self.base, self.updates[one])))]

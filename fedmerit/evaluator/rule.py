@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from fedmerit.aggregator.lengths import SquaredLengths
 from fedmerit.documents.learning import Scoring
-from fedmerit.documents.report import Game, Method
-from fedmerit.evaluator.clipping import SquaredLengths
+from fedmerit.documents.report import WEIGHT_ONE, Game, Method
 
 Metric = Literal["loss", "accuracy"]
 
@@ -14,13 +14,16 @@ Metric = Literal["loss", "accuracy"]
 class Mix(NamedTuple):
     """Names one model that can be built from a round's updates."""
 
-    game: Game
+    game: Game | Literal["fused"]
+    """A fused one is built by the spec's fusion rule, from updates that are not clipped."""
     coalition: int
 
     def weights(self, clips: Sequence[int]) -> tuple[int, ...]:
         parts = len(clips) if self.game == "plain" else self.coalition.bit_count()
         return tuple(
-            clip // parts if self.coalition >> trainer & 1 else 0
+            (WEIGHT_ONE if self.game == "fused" else clip) // parts
+            if self.coalition >> trainer & 1
+            else 0
             for trainer, clip in enumerate(clips)
         )
 

@@ -6,20 +6,25 @@ from math import inf
 from random import SystemRandom
 from typing import NamedTuple
 
-from fedmerit.documents.report import SCORE_ONE, Entry, LeftOut, Report
+import numpy as np
+
+from fedmerit.documents.measures import Confusion
+from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Report
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
-from fedmerit.evaluator.meter import Meter, NotFiniteError
+from fedmerit.evaluator.meter import Meter, NotFiniteError, Quantity
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
-from fedmerit.evaluator.rule import Metric, Mix
+from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.shapley import members_of
+from fedmerit.protocol.arithmetic import expect_arithmetic, geometry_as_reported
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
-from fedmerit.protocol.derivation import Derived, clips_of, derive, screened
+from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
+from fedmerit.protocol.stopping import lacks_previous
 
 # In tolerances. Each threshold leaves a gap to the next, so that what one honest judge signs no
 # other upholds a challenge against, and what one challenges the others uphold.
@@ -30,8 +35,8 @@ CHALLENGE_BEYOND = 2.0
 
 class _Claim(NamedTuple):
     mix: Mix
-    metric: Metric
-    utility: int
+    metric: Quantity
+    value: int | Confusion
 
 
 def check_report(
@@ -47,8 +52,12 @@ def check_report(
     try:
         _check_header(inputs, report)
         findings = list(_check_inclusion(report, contents))
-        mixer = _mixer_as_reported(plan, inputs, report, contents)
-        derived = _check_derivation(plan, inputs, report, mixer.clips)
+        if lacks_previous(plan.stop, inputs.previous_cid, inputs.previous):
+            reason = f"the previous report {inputs.previous_cid} cannot be fetched"
+            findings.append(Finding(Verdict.CONTESTED, reason))
+        updates, geometry = _updates_as_reported(plan, inputs, report, contents)
+        derived = expect_arithmetic(plan, report, inputs.previous, geometry)
+        mixer = Mixer(inputs.base, updates, geometry.clips, plan.fusion)
         meter = Meter(plan, validation, inputs.base, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
@@ -64,6 +73,7 @@ def _check_header(inputs: RoundInputs, report: Report) -> None:
     expect("the round", report.round, inputs.number)
     expect("the seed", report.seed, inputs.seed.hex())
     expect("the starting model", report.base_model, inputs.base_cid)
+    expect("the previous report", report.previous, inputs.previous_cid)
     expect("the number of entries", len(report.entries), len(inputs.submissions))
     for at, (entry, submission) in enumerate(zip(report.entries, inputs.submissions, strict=True)):
         expect(f"the member of entry {at}", entry.member, submission.member)
@@ -77,41 +87,15 @@ def _check_inclusion(report: Report, contents: Sequence[Tensors | LeftOut]) -> I
             yield from compare_inclusion("update", entry.member, entry.left_out, content)
 
 
-def _mixer_as_reported(
+def _updates_as_reported(
     plan: Plan, inputs: RoundInputs, report: Report, contents: Sequence[Tensors | LeftOut]
-) -> Mixer:
-    """Clips depend on every update. Lacking one, the rest is checked under the report's clips."""
-    scored = [pair for pair in zip(report.entries, contents, strict=True) if not pair[0].left_out]
-    updates = {at: mine for at, (_, mine) in enumerate(scored) if not isinstance(mine, LeftOut)}
+) -> tuple[dict[int, Tensors], Geometry]:
+    """The geometry depends on every update. Lacking one, the rest is checked under the report's."""
+    scored = [mine for one, mine in zip(report.entries, contents, strict=True) if not one.left_out]
+    updates = {at: mine for at, mine in enumerate(scored) if not isinstance(mine, LeftOut)}
     if len(updates) < len(scored):
-        return Mixer(inputs.base, updates, [entry.clip for entry, _ in scored])
-    return Mixer(inputs.base, updates, clips_of(plan.scoring, inputs.base, list(updates.values())))
-
-
-def _check_derivation(
-    plan: Plan, inputs: RoundInputs, report: Report, clips: Sequence[int]
-) -> Derived:
-    reported = {Mix(line.game, line.coalition): line.utility for line in report.table}
-
-    def look_up(mix: Mix) -> int:
-        if mix not in reported:
-            raise MismatchError(f"the table lacks coalition {mix.coalition} ({mix.game})")
-        # No measurement comes near this bound, and within it every score fits an entry.
-        if abs(reported[mix]) >= 2**61:
-            raise MismatchError(f"the table holds the impossible utility {reported[mix]}")
-        return reported[mix]
-
-    left_out = [entry.left_out for entry in report.entries]
-    derived = derive(plan.scoring, inputs, left_out, clips, look_up)
-    if report.table != derived.table:
-        raise MismatchError("the table is not the list of coalitions that the seed calls for")
-    expect("the method", report.method, derived.method)
-    for entry, expected in zip(report.entries, derived.entries, strict=True):
-        for key in Entry.model_fields:
-            what = f"the {key} of member {entry.member}"
-            expect(what, getattr(entry, key), getattr(expected, key))
-    expect("the reason for keeping the model", report.model_kept, derived.model_kept)
-    return derived
+        return updates, geometry_as_reported(plan, report)
+    return updates, geometry_of(plan, inputs.base, list(updates.values()))
 
 
 def _claims(
@@ -122,42 +106,61 @@ def _claims(
     lines = [_Claim(Mix(line.game, line.coalition), metric, line.utility) for line in derived.table]
     lines = [claim for claim in lines if mixer.can_build(claim.mix)]
     if sample is not None and sample < len(lines):
-        lines = SystemRandom().sample(lines, sample)
+        lines = _sampled(lines, sample)
     if mixer.can_build(derived.new_model):
-        lines.append(_Claim(derived.new_model, "accuracy", report.fixed_accuracy))
+        lines.append(_Claim(derived.new_model, "confusion", report.confusion))
         lines.append(_Claim(derived.new_model, "loss", -report.fixed_loss))
     return sorted(lines, key=lambda claim: claim.mix.coalition.bit_count())
+
+
+def _sampled(lines: Sequence[_Claim], size: int) -> list[_Claim]:
+    """Half are the lines that fit a sum over trainers worst, and half are drawn in private.
+
+    To move much money, a liar must change a few lines by a lot, or else very many of them.
+    """
+    mixes = [line.mix for line in lines]
+    whole = [WEIGHT_ONE] * max(mix.coalition for mix in mixes).bit_length()
+    shares = np.array([(WEIGHT_ONE, *mix.weights(whole)) for mix in mixes], np.float64)
+    utilities = np.array([line.value for line in lines], np.float64)
+    games = np.array([mix.game for mix in mixes])
+    misfit = np.zeros(len(lines))
+    for game in np.unique(games):
+        rows = games == game
+        fit = shares[rows] @ np.linalg.lstsq(shares[rows], utilities[rows])[0]
+        misfit[rows] = np.abs(utilities[rows] - fit)
+    ranked = [lines[at] for at in np.argsort(-misfit)]
+    half = size // 2
+    return ranked[:half] + SystemRandom().sample(ranked[half:], size - half)
 
 
 def _check_measurements(
     meter: Meter, mixer: Mixer, members: Sequence[int], claims: Sequence[_Claim]
 ) -> Iterator[Finding]:
     suspects: set[int] = set()
-    for mix, metric, utility in claims:
+    for mix, metric, value in claims:
         trainers = members_of(mix.coalition)
         if suspects.intersection(trainers):
             continue
         what = f"the {metric} of members {[members[one] for one in trainers]} ({mix.game})"
-        distance = _distance(meter, mixer.model(mix), metric, utility)
+        distance = _distance(meter, mixer.model(mix), metric, value)
         if distance is None:
             unstable = mixer.suspects(mix, partial(meter.is_unstable, metric=metric))
             suspects.update(unstable)
             reason = f"{what} is not finite here, or depends on rounding"
             yield Finding(Verdict.CONTESTED, reason, tuple(members[one] for one in unstable))
         elif distance > SIGN_WITHIN:
-            reason = (
-                f"{what} is reported as {abs(utility) / SCORE_ONE:.9f}, which is "
-                f"{distance:.3g} tolerances from what is measured here"
-            )
+            reason = f"{what} is {distance:.3g} tolerances or more from what is measured here"
+            if isinstance(value, int):
+                reason += f": it is reported as {abs(value) / SCORE_ONE:.9f}"
             if distance > CHALLENGE_BEYOND:
                 raise MismatchError(reason)
             yield Finding(Verdict.OFF if distance > UPHOLD_BEYOND else Verdict.CLOSE, reason)
 
 
-def _distance(meter: Meter, model: Tensors, metric: Metric, claim: int) -> float | None:
+def _distance(meter: Meter, model: Tensors, metric: Quantity, claim: object) -> float | None:
     """How many tolerances a claim is off, or None if this machine cannot tell."""
     try:
-        distance = meter.read(model, metric).distance(claim)
+        distance = meter.compare(model, metric).distance(claim)
     except NotFiniteError:
         return None
     if distance <= SIGN_WITHIN or distance == inf:

@@ -2,15 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from fedmerit.documents.learning import Scoring
+from fedmerit.aggregator.lengths import squared_lengths
+from fedmerit.aggregator.registry import COALITION, FUSIONS
 from fedmerit.documents.report import Entry, LeftOut, Measured, Method, WhyKept
+from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
-from fedmerit.evaluator.clipping import squared_lengths
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix, Table
 from fedmerit.evaluator.screening import impossible_value
 from fedmerit.protocol.inputs import RoundInputs
+
+
+class Geometry(NamedTuple):
+    """What follows from the values of the updates that are scored."""
+
+    clips: Sequence[int]
+    ranking: Sequence[int]
+    """Their positions, as the fusion rule prefers them."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +43,17 @@ def screened(inputs: RoundInputs) -> list[Tensors | LeftOut]:
     return contents
 
 
-def clips_of(scoring: Scoring, base: Tensors, updates: Sequence[Tensors]) -> list[int]:
-    return RULES[scoring.rule].clip([squared_lengths(base, update) for update in updates])
+def geometry_of(plan: Plan, base: Tensors, updates: Sequence[Tensors]) -> Geometry:
+    clips = RULES[plan.scoring.rule].clip([squared_lengths(base, update) for update in updates])
+    rank = FUSIONS[plan.fusion.rule].rank
+    return Geometry(clips, rank(plan.fusion, updates) if rank and updates else range(len(updates)))
 
 
 def derive(
-    scoring: Scoring,
-    inputs: RoundInputs,
-    left_out: Sequence[LeftOut | None],
-    clips: Sequence[int],
-    table: Table,
+    plan: Plan, seed: bytes, seats: Sequence[Entry], geometry: Geometry, table: Table
 ) -> Derived:
-    """`left_out` has an item for each submission, and `clips` one for each that is scored."""
+    """Of each seat, only the member, the update and why it is left out are read."""
+    clips, fusion = geometry.clips, plan.fusion
     used: dict[Mix, int] = {}
 
     def recorded(mix: Mix) -> int:
@@ -52,17 +61,21 @@ def derive(
             used[mix] = table(mix)
         return used[mix]
 
-    outcome = RULES[scoring.rule].decide(recorded, len(clips), scoring, inputs.seed)
-    weights = outcome.new_model.weights(clips)
+    outcome = RULES[plan.scoring.rule].decide(recorded, len(clips), plan.scoring, seed)
+    new_model = outcome.new_model
+    if fusion.rule != COALITION:
+        chosen = geometry.ranking[: FUSIONS[fusion.rule].count(fusion, len(clips))]
+        new_model = Mix("fused", sum(1 << trainer for trainer in chosen))
+    weights = new_model.weights(clips)
     numbers = zip(clips, outcome.values, outcome.scores, weights, strict=True)
     entries = []
-    for submission, why in zip(inputs.submissions, left_out, strict=True):
-        clip, value, score, weight = (0, 0, 0, 0) if why else next(numbers)
+    for seat in seats:
+        clip, value, score, weight = (0, 0, 0, 0) if seat.left_out else next(numbers)
         entries.append(
             Entry(
-                member=submission.member,
-                update=submission.cid,
-                left_out=why,
+                member=seat.member,
+                update=seat.update,
+                left_out=seat.left_out,
                 clip=clip,
                 score=score,
                 parts=(value, 0, 0),
@@ -78,5 +91,5 @@ def derive(
         ),
         method=outcome.method,
         model_kept=None if any(weights) else why_kept,
-        new_model=outcome.new_model,
+        new_model=new_model,
     )

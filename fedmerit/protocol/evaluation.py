@@ -1,18 +1,20 @@
 """The evaluator's duty: measure a round's updates and report scores and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from fedmerit.documents.report import LeftOut, Report
+from fedmerit.documents.report import Entry, LeftOut, Report, fixed_accuracy_of
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
-from fedmerit.errors import FedmeritError
+from fedmerit.errors import FedmeritError, UnavailableError
 from fedmerit.evaluator.meter import Meter, NotFiniteError
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix
-from fedmerit.protocol.derivation import clips_of, derive, screened
+from fedmerit.protocol.derivation import derive, geometry_of, screened
 from fedmerit.protocol.inputs import RoundInputs
+from fedmerit.protocol.stopping import is_last, lacks_previous, plateau_after
 
 _NOT_FINITE = LeftOut(kind="not_finite", reason="it makes the model's outputs overflow")
 
@@ -26,6 +28,8 @@ def evaluate_round(
     plan: Plan, validation: Rows, inputs: RoundInputs, device: str = "cpu"
 ) -> Report:
     """Updates that make a measured model overflow are left out, and the rest scored afresh."""
+    if lacks_previous(plan.stop, inputs.previous_cid, inputs.previous):
+        raise UnavailableError(f"the previous report {inputs.previous_cid} cannot be fetched")
     meter = Meter(plan, validation, inputs.base, device)
     contents = screened(inputs)
     while True:
@@ -46,27 +50,40 @@ def _report(
     plan: Plan, meter: Meter, inputs: RoundInputs, contents: Sequence[Tensors | LeftOut]
 ) -> Report:
     updates = [content for content in contents if not isinstance(content, LeftOut)]
-    left_out = [content if isinstance(content, LeftOut) else None for content in contents]
-    clips = clips_of(plan.scoring, inputs.base, updates)
-    mixer = Mixer(inputs.base, dict(enumerate(updates)), clips)
+    seats = [
+        Entry(member=one.member, update=one.cid, left_out=why if isinstance(why, LeftOut) else None)
+        for one, why in zip(inputs.submissions, contents, strict=True)
+    ]
+    geometry = geometry_of(plan, inputs.base, updates)
+    mixer = Mixer(inputs.base, dict(enumerate(updates)), geometry.clips, plan.fusion)
 
-    def measure(mix: Mix) -> int:
+    @contextmanager
+    def built(mix: Mix) -> Iterator[Tensors]:
         try:
-            return meter.read(mixer.model(mix), RULES[plan.scoring.rule].metric).utility
+            yield mixer.model(mix)
         except NotFiniteError:
             raise _OverflowError(mixer.suspects(mix, meter.overflows)) from None
 
-    derived = derive(plan.scoring, inputs, left_out, clips, measure)
-    new_model = mixer.model(derived.new_model)
-    return Report(
+    def measure(mix: Mix) -> int:
+        with built(mix) as model:
+            return meter.read(model, RULES[plan.scoring.rule].metric).utility
+
+    derived = derive(plan, inputs.seed, seats, geometry, measure)
+    with built(derived.new_model) as model:
+        confusion, loss = meter.confusion(model), -meter.read(model, "loss").utility
+    report = Report(
         round=inputs.number,
         seed=inputs.seed.hex(),
         base_model=inputs.base_cid,
+        previous=inputs.previous_cid,
         entries=derived.entries,
         table=derived.table,
         method=derived.method,
         model_kept=derived.model_kept,
-        fixed_accuracy=meter.read(new_model, "accuracy").utility,
-        fixed_loss=-meter.read(new_model, "loss").utility,
-        confusion=meter.confusion(new_model),
+        fixed_accuracy=fixed_accuracy_of(confusion),
+        fixed_loss=loss,
+        confusion=confusion,
     )
+    plateau = plateau_after(plan.stop, report, inputs.previous)
+    last = is_last(plan.stop, report.fixed_accuracy, plateau)
+    return report.model_copy(update={"plateau": plateau, "last": last})

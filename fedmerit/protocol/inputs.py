@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from fedmerit.documents.report import LeftOut
+from fedmerit.documents.report import LeftOut, Report
 from fedmerit.documents.tensors import Tensors
 
 
@@ -23,6 +23,10 @@ class RoundInputs:
     base: Tensors
     submissions: tuple[Submission, ...]
     """One for each revealed update, in trainer order."""
+    previous_cid: str | None = None
+    """The report of the last round that was finished."""
+    previous: Report | None = None
+    """That report, if the plan needs it and this judge has it."""
 
 
 class Verdict(IntEnum):

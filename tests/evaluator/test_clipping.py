@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from fedmerit.aggregator.lengths import squared_lengths
 from fedmerit.documents.report import WEIGHT_ONE
-from fedmerit.evaluator.clipping import clip_to_median, squared_lengths
+from fedmerit.evaluator.clipping import clip_to_median
 
 
 def clips(*updates):

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Report
+from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Plateau, Report
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
 from fedmerit.evaluator.rule import Mix
 from fedmerit.models import first_model
+from fedmerit.protocol.arithmetic import geometry_as_reported
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.derivation import derive
 from fedmerit.protocol.evaluation import evaluate_round
@@ -31,10 +32,12 @@ def check(report, inputs=INPUTS, plan=PLAN, **options):
 def forged(report, change, inputs=INPUTS, plan=PLAN):
     """A careful forgery: all else follows from the table that `change(mix, utility)` gives."""
     table = {Mix(line.game, line.coalition): line.utility for line in report.table}
-    left_out = [entry.left_out for entry in report.entries]
-    clips = [entry.clip for entry in report.entries if not entry.left_out]
     derived = derive(
-        plan.scoring, inputs, left_out, clips, lambda mix: change(mix, table.get(mix, -SCORE_ONE))
+        plan,
+        inputs.seed,
+        report.entries,
+        geometry_as_reported(plan, report),
+        lambda mix: change(mix, table.get(mix, -SCORE_ONE)),
     )
     keys = ("entries", "table", "method", "model_kept")
     return report.model_copy(update={key: getattr(derived, key) for key in keys})
@@ -113,6 +116,9 @@ def test_a_forged_entry_is_wrong_and_named(change):
         {"model_kept": "no_gain"},
         {"fixed_accuracy": SCORE_ONE},
         {"fixed_loss": 0},
+        {"previous": cid(77)},
+        {"last": True},
+        {"plateau": Plateau(fixed_loss=0, rounds=0)},
     ],
 )
 def test_any_other_forged_field_is_wrong(change):

@@ -1,0 +1,42 @@
+"""Distances between models, in integers, so that all judges agree."""
+
+from math import frexp
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.documents.tensors import Tensors
+
+_BITS = 20
+_CHUNK = 2**20
+"""This many squares of 20-bit numbers add up within an int64."""
+_SMALLEST_EXPONENT = -149
+
+
+class SquaredLengths(NamedTuple):
+    """BatchNorm's statistics are kept apart: they would drown the parameters, or hide in them."""
+
+    parameters: int
+    statistics: int
+
+
+def squared_lengths(base: Tensors, update: Tensors) -> SquaredLengths:
+    parameters = statistics = 0
+    for name, tensor in base.items():
+        if name.endswith((".running_mean", ".running_var")):
+            statistics += _squared_distance(tensor, update[name])
+        elif tensor.dtype.kind == "f":
+            parameters += _squared_distance(tensor, update[name])
+    return SquaredLengths(parameters, statistics)
+
+
+def _squared_distance(base: NDArray[Any], update: NDArray[Any]) -> int:
+    """Each chunk is rounded to 20 bits of its own largest value, so no size overflows."""
+    start, end, total = base.ravel(), update.ravel(), 0
+    for at in range(0, start.size, _CHUNK):
+        delta = np.subtract(end[at : at + _CHUNK], start[at : at + _CHUNK], dtype=np.float64)
+        _, exponent = frexp(np.abs(delta).max())
+        rounded = np.rint(delta * 2.0 ** (_BITS - exponent)).astype(np.int64)
+        total += int(np.square(rounded).sum()) << 2 * (exponent - _SMALLEST_EXPONENT)
+    return total

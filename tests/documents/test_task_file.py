@@ -126,3 +126,9 @@ def test_changes_apply_together_and_leave_the_rest():
 def test_a_change_is_checked_like_the_file(changes, cause):
     with pytest.raises(InputError, match=cause):
         revised(TASK, changes)
+
+
+def test_the_ways_to_stop_early_are_shown_while_they_are_off(read):
+    assert not read(TEXT).stop.enabled
+    for line in ("target_accuracy = 0.95", "plateau_rounds = 3"):
+        assert read(TEXT.replace(f"# {line}", line)).stop.enabled

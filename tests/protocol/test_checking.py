@@ -1,3 +1,6 @@
+import subprocess
+import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +12,7 @@ from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Plateau, R
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
 from fedmerit.evaluator.rule import Mix
 from fedmerit.models import first_model
-from fedmerit.protocol.arithmetic import geometry_as_reported
+from fedmerit.protocol.arithmetic import check_arithmetic, geometry_as_reported
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.derivation import derive
 from fedmerit.protocol.evaluation import evaluate_round
@@ -200,3 +203,35 @@ def test_an_ill_conditioned_update_gets_no_evaluator_slashed(rule, step):
     elsewhere = forged(report, lambda mix, utility: utility - step * mix.coalition, inputs, plan)
     finding = check(elsewhere, inputs, plan)
     assert (finding.verdict, finding.contested) == (Verdict.CONTESTED, (10,))
+
+
+def test_a_forged_confusion_matrix_is_wrong_even_with_the_true_accuracy():
+    cells = Counter({cell[:2]: cell[2] for cell in REPORT.confusion})
+    label, prediction = next(cell for cell in cells if cell[0] != cell[1])
+    cells += Counter({(label, prediction): -1, (label, 3 - label - prediction): 1})
+    confusion = tuple((*cell, rows) for cell, rows in sorted(cells.items()))
+    finding = check(REPORT.model_copy(update={"confusion": confusion}), sample=0)
+    assert finding.verdict == Verdict.WRONG
+    assert "the confusion of" in finding.reason
+
+
+def test_a_judge_whose_ties_fall_otherwise_is_not_at_fault():
+    tied = {name: np.zeros_like(tensor) for name, tensor in BASE.items()}
+    tipped = tied | {"output.bias": np.float32([0, 1e-6, 0])}
+    theirs, mine = (evaluate_round(PLAN, VALIDATION, make_inputs(m, [])) for m in (tipped, tied))
+    assert theirs.confusion != mine.confusion
+    assert check(theirs, make_inputs(tied, [])).verdict == Verdict.SOUND
+
+
+@pytest.mark.parametrize("key", ["score", "weight"])
+def test_arithmetic_alone_names_the_member_with_a_forged_entry(key):
+    *others, last = REPORT.entries
+    entries = (*others, last.model_copy(update={key: getattr(last, key) + 1}))
+    assert check_arithmetic(PLAN, REPORT, None) is None
+    lie = REPORT.model_copy(update={"entries": entries})
+    assert f"the {key} of member 12" in check_arithmetic(PLAN, lie, None)
+
+
+def test_arithmetic_needs_no_torch():
+    code = "import sys, fedmerit.protocol.arithmetic; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,73 @@
+"""Each fusion rule, and the decision to stop, in a round on the real chain."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import trim_mean
+
+from fedmerit.chain.types import Ending, Phase
+from fedmerit.evaluator.confusion import confusion_of
+from fedmerit.examination.case import Case
+from fedmerit.examination.registry import examine
+from fedmerit.models import predict_classes
+from fedmerit.protocol.inputs import Verdict
+from tests.learning import cid
+
+
+def krum(points, keep):
+    distances = np.sort(np.square(points[:, None] - points).sum(axis=2))
+    return points[np.argsort(distances[:, 1:3].sum(axis=1))[:keep]].mean(axis=0)
+
+
+EXPECTED = {
+    "fedavg": lambda points: points.mean(axis=0),
+    "krum": lambda points: krum(points, keep=1),
+    "multi_krum": lambda points: krum(points, keep=4),
+    "median": lambda points: np.median(points, axis=0),
+    "trimmed_mean": lambda points: trim_mean(points, 0.2),
+}
+
+
+def flat(tensors):
+    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)], dtype=np.float64)
+
+
+@pytest.mark.parametrize("rule", EXPECTED)
+def test_the_model_on_chain_is_the_rules_and_the_report_describes_it(federation, rule):
+    f = federation(members=5, changes={"rounds.count": 1, "fusion.rule": rule, "fusion.faulty": 1})
+    f.play()
+    assert f.task.status().ending == Ending.COMPLETED
+    assert not f.events("Challenged")
+    desk, report = f.members[1].desk, f.report(1)
+    model = f.store.model(f.round.model, desk.layout)
+    points = np.array([flat(f.store.model(one.update, desk.layout)) for one in report.entries])
+    assert flat(model) == pytest.approx(EXPECTED[rule](points), abs=1e-6)
+    predictions = predict_classes(f.spec, model, desk.validation.x)
+    assert report.confusion == confusion_of(desk.validation.y, predictions)
+
+
+@pytest.mark.parametrize(
+    ("stop", "verdict_without_previous"),
+    [({"plateau_rounds": 1, "plateau_gain": 9}, Verdict.CONTESTED), ({}, Verdict.SOUND)],
+)
+def test_the_previous_report_is_fetched_only_to_find_a_plateau(
+    federation, stop, verdict_without_previous
+):
+    f = federation(changes={"stop": stop})
+    f.play(until=Phase.EVALUATE)
+    desk, first = f.members[1].desk, f.store.publish(f.honest_report())
+    case = replace(Case.current(f.task, f.task.status()), previous_report=first)
+    examination = examine(desk, case)
+    report = examination.evaluate()
+    ruling = examination.ruling_of(report, f.store.publish(report))
+    assert (report.previous, ruling.last) == (first, bool(stop))
+    assert examination.check(ruling).verdict == Verdict.SOUND
+    assert examination.check(replace(ruling, last=not ruling.last)).verdict == Verdict.WRONG
+
+    report = report.model_copy(update={"previous": cid(77)})
+    hurried = desk.spec.deadlines.model_copy(update={"judge": 8})
+    desk = replace(desk, spec=desk.spec.model_copy(update={"deadlines": hurried}))
+    lost = examine(desk, replace(case, previous_report=cid(77)))
+    finding = lost.check(lost.ruling_of(report, f.store.publish(report)))
+    assert finding.verdict == verdict_without_previous

@@ -12,7 +12,7 @@ from tests.federating import Federation
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
-TOOL_SETTINGS = {"FEDMERIT_ANVIL", "FEDMERIT_KUBO"}
+TOOL_SETTINGS = {"FEDMERIT_ANVIL", "FEDMERIT_GANACHE", "FEDMERIT_KUBO"}
 
 
 @pytest.fixture(scope="session")

@@ -18,13 +18,18 @@ def devnet() -> None:
 
 
 @devnet.command()
+@click.option(
+    "--chain",
+    type=click.Choice(["anvil", "ganache"]),
+    help="Ganache needs Node.  [default: the one that the devnet has, else anvil]",
+)
 @options.as_json
-def up(as_json: bool) -> None:
-    """Start Anvil and Kubo in the background, deploy the contracts and fund nine keys."""
+def up(chain: str | None, as_json: bool) -> None:
+    """Start a chain and Kubo in the background, deploy the contracts and fund nine keys."""
     from fedmerit.devnet.provision import FUNDED_KEYS, bring_up
     from fedmerit.documents.profile import DEFAULT, DEVNET, Profile
 
-    bring_up()
+    bring_up(chain)
     _print_devnet(as_json)
     log.info("Funded keys: %s, and %s to %s.", *FUNDED_KEYS[:2], FUNDED_KEYS[-1])
     if Profile.load(DEFAULT):
@@ -87,7 +92,8 @@ def _print_devnet(as_json: bool) -> bool:
     daemons = provision.devnet()
     fields: dict[str, object] = {"running": False}
     if daemons.running() and (profile := Profile.load(DEVNET)):
-        fields = {"running": True} | profile.model_dump(include={"rpc", "ipfs", "factory", "token"})
+        fields = {"running": True, "chain": daemons.chain}
+        fields |= profile.model_dump(include={"rpc", "ipfs", "factory", "token"})
         fields["logs"] = [str(path) for path in daemons.logs.values()]
     print_fields(fields, as_json)
     return bool(fields["running"])

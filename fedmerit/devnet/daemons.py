@@ -1,17 +1,19 @@
-"""How Anvil and Kubo are started on loopback, and how to tell that they are ready."""
+"""How the chains and Kubo are started on loopback, and how to tell that they are ready."""
 
 import json
 import os
 import shutil
+import socket
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import httpx
 
 from fedmerit.devnet.process import POLL_SECONDS, Process
-from fedmerit.devnet.tools import find_anvil, find_kubo
+from fedmerit.devnet.tools import find_anvil, find_ganache, find_kubo
 from fedmerit.errors import FedmeritError
 
 HOST = "127.0.0.1"
@@ -88,15 +90,10 @@ class Daemon(ABC):
         return FedmeritError(f"{self.name} {problem}. Its log, {self.log}, ends with:\n{ending}")
 
 
-class AnvilDaemon(Daemon):
-    name = "anvil"
-
-    def launch(self, port: int = 0) -> Process:
-        # --quiet also keeps the dev accounts' keys out of the log.
-        options = ["--host", HOST, "--port", str(port), "--quiet", "--prune-history", "64"]
-        if self.group is None:
-            options += ["--state", "chain.json", "--state-interval", str(SAVE_SECONDS)]
-        return Process.spawn([find_anvil(), *options], self.log, self.group)
+class ChainDaemon(Daemon):
+    @abstractmethod
+    def _keep_clock_from(self, latest: int, call: Callable[..., Any]) -> None:
+        """See that no new block is stamped before the time `latest`."""
 
     def _ready_port(self, process: Process, client: httpx.Client) -> int | None:
         port = process.listening_port()
@@ -108,13 +105,53 @@ class AnvilDaemon(Daemon):
             return client.post(url_of(port), json=request).raise_for_status().json()["result"]
 
         # A restart forgets that the clock was moved forward, and would stamp new blocks too early.
-        latest, pending = (
-            int(call("eth_getBlockByNumber", tag, False)["timestamp"], 16)
-            for tag in ("latest", "pending")
-        )
-        if pending < latest:
-            call("evm_setTime", latest)
+        self._keep_clock_from(_block_time("latest", call), call)
         return port
+
+
+def _block_time(tag: str, call: Callable[..., Any]) -> int:
+    return int(call("eth_getBlockByNumber", tag, False)["timestamp"], 16)
+
+
+class AnvilDaemon(ChainDaemon):
+    name = "anvil"
+
+    def launch(self, port: int = 0) -> Process:
+        # --quiet also keeps the dev accounts' keys out of the log.
+        options = ["--host", HOST, "--port", str(port), "--quiet", "--prune-history", "64"]
+        if self.group is None:
+            options += ["--state", "chain.json", "--state-interval", str(SAVE_SECONDS)]
+        return Process.spawn([find_anvil(), *options], self.log, self.group)
+
+    def _keep_clock_from(self, latest: int, call: Callable[..., Any]) -> None:
+        if _block_time("pending", call) < latest:
+            call("evm_setTime", latest)
+
+
+class GanacheDaemon(ChainDaemon):
+    name = "ganache"
+
+    def launch(self, port: int = 0) -> Process:
+        program = find_ganache()
+        with socket.create_server((HOST, port)) as free:  # Ganache refuses port 0
+            port = free.getsockname()[1]
+        options = [
+            f"--server.host={HOST}",
+            f"--server.port={port}",
+            "--database.dbPath=ganache",
+            "--logging.quiet",
+            "--wallet.totalAccounts=0",  # it logs their keys even when quiet
+            "--chain.asyncRequestProcessing=false",  # no estimate sees a half-mined block
+        ]
+        return Process.spawn([program, *options], self.log, self.group)
+
+    def _keep_clock_from(self, latest: int, call: Callable[..., Any]) -> None:
+        now = int(time.time()) + call("evm_increaseTime", 0)
+        if now < latest:
+            call("evm_increaseTime", latest - now)
+
+
+CHAINS: dict[str, type[ChainDaemon]] = {"anvil": AnvilDaemon, "ganache": GanacheDaemon}
 
 
 class KuboDaemon(Daemon):

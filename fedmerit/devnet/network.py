@@ -1,4 +1,4 @@
-"""Anvil and Kubo as a pair: a temporary one, and the devnet that outlives the command."""
+"""A chain and Kubo as a pair: a temporary one, and the devnet that outlives the command."""
 
 import os
 import shutil
@@ -16,10 +16,10 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import Field
 
-from fedmerit.devnet.daemons import HOST, AnvilDaemon, Daemon, KuboDaemon, url_of
+from fedmerit.devnet.daemons import CHAINS, HOST, AnvilDaemon, Daemon, KuboDaemon, url_of
 from fedmerit.devnet.process import Process
 from fedmerit.documents.base import Document
-from fedmerit.errors import FedmeritError, MalformedError
+from fedmerit.errors import FedmeritError, InputError, MalformedError
 
 # Waits for its input to close, which happens however its parent dies. Then it ends its own
 # process group, which holds only itself and the daemons, and removes their folder.
@@ -33,7 +33,8 @@ class Endpoints:
 
 
 def _endpoints(ports: dict[str, int]) -> Endpoints:
-    return Endpoints(rpc=url_of(ports[AnvilDaemon.name]), ipfs=url_of(ports[KuboDaemon.name]))
+    (chain,) = ports.keys() & CHAINS
+    return Endpoints(rpc=url_of(ports[chain]), ipfs=url_of(ports[KuboDaemon.name]))
 
 
 @contextmanager
@@ -99,29 +100,35 @@ class Devnet:
         self.folder = folder.resolve()
         # Beside the folder, so that it outlasts `erase`. Whoever holds it may take it again.
         self.lock = FileLock(f"{self.folder}.lock")
-        self._daemons = (AnvilDaemon(self.folder), KuboDaemon(self.folder))
         self._record_path = self.folder / "daemons.json"
 
     @property
-    def logs(self) -> dict[str, Path]:
-        return {daemon.name: daemon.log for daemon in self._daemons}
+    def chain(self) -> str | None:
+        """The one that has answered here before, or is starting. A failed start leaves none."""
+        record = self._read()
+        alive = [name for name, process in record.processes.items() if process.alive()]
+        return next((name for name in (*record.ports, *alive) if name in CHAINS), None)
 
-    def start(self) -> Endpoints:
+    @property
+    def logs(self) -> dict[str, Path]:
+        return {daemon.name: daemon.log for daemon in self._daemons()}
+
+    def start(self, chain: str | None = None) -> Endpoints:
         """Start whichever daemon is not running, and return when both answer."""
         with self.lock, _exiting_on_sigterm(), ExitStack() as undo:
             self.folder.mkdir(exist_ok=True)
             record = self._read()
-            processes = dict(record.processes)
-            for daemon in self._daemons:
-                if daemon.name in processes and processes[daemon.name].alive():
+            daemons = self._daemons(chain)
+            processes = {name: one for name, one in record.processes.items() if one.alive()}
+            for daemon in daemons:
+                if daemon.name in processes:
                     continue
                 processes[daemon.name] = daemon.launch(_if_free(record.ports.get(daemon.name, 0)))
                 undo.callback(processes[daemon.name].stop)
                 # Recorded at once, so that `stop` finds it even if we are killed while waiting.
                 self._write(DevnetRecord(processes=processes, ports=record.ports))
             ports = {
-                daemon.name: daemon.wait_until_ready(processes[daemon.name])
-                for daemon in self._daemons
+                daemon.name: daemon.wait_until_ready(processes[daemon.name]) for daemon in daemons
             }
             self._write(DevnetRecord(processes=processes, ports=ports, ready=True))
             undo.pop_all()
@@ -147,6 +154,16 @@ class Devnet:
             if self.folder.exists():
                 shutil.rmtree(self.folder)
 
+    def _daemons(self, asked: str | None = None) -> tuple[Daemon, Daemon]:
+        kept = self.chain
+        if asked and kept and asked != kept:
+            raise InputError(
+                f"The devnet's chain is {kept}, and {asked} cannot take over its data. Leave out "
+                "--chain to go on with it, or first run `fedmerit devnet down --erase`, which "
+                "deletes its tasks and models."
+            )
+        return CHAINS[kept or asked or AnvilDaemon.name](self.folder), KuboDaemon(self.folder)
+
     def _read(self) -> DevnetRecord:
         try:
             return DevnetRecord.from_bytes(self._record_path.read_bytes())
@@ -154,7 +171,7 @@ class Devnet:
             return DevnetRecord()
         except MalformedError as error:
             raise FedmeritError(
-                f"{self._record_path} is {error}. Stop the devnet's anvil and ipfs processes, "
+                f"{self._record_path} is {error}. Stop the devnet's chain and ipfs processes, "
                 "if they run, and remove that file."
             ) from None
 

@@ -50,11 +50,11 @@ def devnet() -> Devnet:
     return Devnet(home() / "devnet")
 
 
-def bring_up() -> Network:
+def bring_up(chain: str | None = None) -> Network:
     """Start the devnet, deploy and fund on its first start, and save its profile."""
     daemons = devnet()
     with daemons.lock:
-        endpoints = daemons.start()
+        endpoints = daemons.start(chain)
         faucet_path = str(daemons.folder / "faucet.json")
         faucet_key = _faucet_key(faucet_path)
         network = _as_deployed(endpoints, faucet_key)
@@ -98,4 +98,5 @@ def _as_deployed(endpoints: Endpoints, faucet_key: LocalAccount) -> Network | No
 
 def _give_gas(chain: Chain, address: ChecksumAddress) -> None:
     if chain.gas_balance(address) < _WEI_EACH:
-        chain.request("anvil_setBalance", address, hex(_WEI_EACH))
+        method = "evm_setAccountBalance" if chain.is_ganache else "anvil_setBalance"
+        chain.request(method, address, hex(_WEI_EACH))

@@ -1,12 +1,14 @@
-"""Find Anvil and Kubo, or install the pinned versions in the user's cache."""
+"""Find Anvil, Ganache and Kubo, or install the pinned versions in the user's cache."""
 
 import asyncio
 import hashlib
 import io
+import json
 import logging
 import os
 import platform
 import shutil
+import subprocess
 import tarfile
 import tempfile
 from collections.abc import Callable
@@ -21,6 +23,7 @@ from fedmerit.errors import FedmeritError, InputError
 log = logging.getLogger(__name__)
 
 ANVIL_VERSION = "1.7.1"
+GANACHE_VERSION = "7.9.2"
 KUBO_VERSION = "0.40.1"
 NPM_REGISTRY = "https://registry.npmjs.org"
 
@@ -31,6 +34,10 @@ ANVIL_SHA256 = {
     "linux-amd64": "5727dd8f08f3bf6dde4ec1d9832e87c43f9315ef824bff1ab18486bf51bc7af3",
     "linux-arm64": "51c5290104d51295acb4733dbe32f104d600f2e170c4f00f173e8808a37168c4",
 }
+GANACHE_SHA512 = (
+    "7gsVVDpO9AhrFyDMWWl7SpMsPpqGcnAzjxz3k32LheIPNd64p2XsY9GYRdhWmKuryb60W1iaWPZWDkFKlbRWHA=="
+)
+_NPM_SECONDS = 600
 
 
 class _InstallError(Exception):
@@ -41,12 +48,27 @@ def find_anvil() -> Path:
     return _find("anvil", "FEDMERIT_ANVIL", f"anvil-{ANVIL_VERSION}", _fetch_anvil)
 
 
+def find_ganache() -> Path:
+    if not shutil.which("node"):
+        raise FedmeritError(
+            "Ganache runs on Node, and there is no `node` on PATH. Install it from "
+            "https://nodejs.org, or use Anvil, which needs none."
+        )
+    release, script = f"ganache-{GANACHE_VERSION}", "node_modules/.bin/ganache"
+    return _find("ganache", "FEDMERIT_GANACHE", release, _fetch_ganache, script)
+
+
 def find_kubo() -> Path:
     return _find("ipfs", "FEDMERIT_KUBO", f"kubo-{KUBO_VERSION}", _fetch_kubo)
 
 
-def _find(command: str, setting: str, release: str, fetch: Callable[[Path], Path]) -> Path:
-    """Look at the setting, then PATH, then the cache, and only then install."""
+def _find(
+    command: str, setting: str, release: str, fetch: Callable[[Path], Path], script: str = ""
+) -> Path:
+    """Look at the setting, then PATH, then the cache, and only then install.
+
+    `fetch` gives a native program, or a folder in which the program is `script`.
+    """
     if chosen := os.environ.get(setting):
         if found := shutil.which(chosen):
             return Path(found).absolute()
@@ -54,7 +76,9 @@ def _find(command: str, setting: str, release: str, fetch: Callable[[Path], Path
             f"{setting} is {chosen!r}, which is not a program. Point it at `{command}` or unset it."
         )
     for folder in os.get_exec_path():
-        if (found := shutil.which(command, path=folder)) and not _is_script(Path(found)):
+        if (found := shutil.which(command, path=folder)) and (
+            script or not _is_script(Path(found))
+        ):
             return Path(found).absolute()
     cached = platformdirs.user_cache_path("fedmerit") / release / command
     try:
@@ -65,7 +89,7 @@ def _find(command: str, setting: str, release: str, fetch: Callable[[Path], Path
             f"Could not install {release}: {error}. Try again, or install it yourself and put "
             f"`{command}` on PATH or its path in {setting}."
         ) from None
-    return cached
+    return cached / script
 
 
 def _is_script(program: Path) -> bool:
@@ -118,6 +142,27 @@ def _download(url: str) -> bytes:
     if not response.is_success:
         raise _InstallError(f"the npm registry answered HTTP {response.status_code}")
     return response.content
+
+
+def _fetch_ganache(scratch: Path) -> Path:
+    if not shutil.which("npm"):
+        raise _InstallError("npm, which comes with Node, is not on PATH")
+    log.info("Fetching Ganache %s, once (ganache from the npm registry)", GANACHE_VERSION)
+    folder = scratch / "ganache"
+    folder.mkdir()
+    command = ["npm", "install", f"ganache@{GANACHE_VERSION}", f"--prefix={folder}"]
+    command += ["--package-lock", "--ignore-scripts", "--no-audit", "--no-update-notifier"]
+    try:
+        npm = subprocess.run(command, capture_output=True, text=True, timeout=_NPM_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise _InstallError(f"npm did not finish in {_NPM_SECONDS} s") from None
+    if npm.returncode != 0:
+        reason = next((line for line in npm.stderr.splitlines() if "err" in line.lower()), "")
+        raise _InstallError(f"npm failed ({reason or f'exit code {npm.returncode}'})")
+    packages = json.loads((folder / "package-lock.json").read_bytes())["packages"]
+    if packages["node_modules/ganache"].get("integrity") != f"sha512-{GANACHE_SHA512}":
+        raise _InstallError("the npm registry's archive does not have the pinned SHA-512")
+    return folder
 
 
 def _fetch_kubo(scratch: Path) -> Path:

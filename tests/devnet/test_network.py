@@ -176,6 +176,13 @@ def test_a_failed_start_quotes_the_log_and_leaves_nothing_running(devnet):
     assert [process.alive() for process in recorded(devnet).values()] == [False, False]
 
 
+def test_a_chain_that_never_started_does_not_bind_the_devnet(devnet, monkeypatch):
+    monkeypatch.setenv("FEDMERIT_GANACHE", shutil.which("false"))
+    with pytest.raises(FedmeritError, match="ganache stopped while starting"):
+        devnet.start("ganache")
+    assert devnet.start("anvil") == devnet.running()
+
+
 def test_a_program_that_is_not_kubo_is_reported(devnet, monkeypatch):
     monkeypatch.setenv("FEDMERIT_KUBO", shutil.which("false"))
     with pytest.raises(FedmeritError, match="kubo could not create its repository"):

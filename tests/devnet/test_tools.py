@@ -27,8 +27,8 @@ def program(path, content=PROGRAM):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """A machine that has neither program."""
-    for name in ("FEDMERIT_ANVIL", "FEDMERIT_KUBO"):
+    """A machine that has none of the programs."""
+    for name in ("FEDMERIT_ANVIL", "FEDMERIT_GANACHE", "FEDMERIT_KUBO"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", f"{tmp_path / 'first'}{os.pathsep}{tmp_path / 'second'}")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -70,6 +70,35 @@ def test_the_setting_comes_first_then_path_then_the_cache(tmp_path, cache, monke
     chosen = program(tmp_path / "mine")
     monkeypatch.setenv("FEDMERIT_ANVIL", str(chosen))
     assert tools.find_anvil() == chosen
+
+
+def test_ganache_is_a_script_and_is_found_in_the_same_order(tmp_path, cache, monkeypatch):
+    script = b"#!/usr/bin/env node\n"
+    program(tmp_path / "first" / "node")
+    installed = cache / f"ganache-{tools.GANACHE_VERSION}" / "ganache"
+    cached = program(installed / "node_modules/.bin/ganache", script)
+    assert tools.find_ganache() == cached
+    on_path = program(tmp_path / "second" / "ganache", script)
+    assert tools.find_ganache() == on_path
+    monkeypatch.setenv("FEDMERIT_GANACHE", str(program(tmp_path / "mine", script)))
+    assert tools.find_ganache() == tmp_path / "mine"
+
+
+def test_ganache_says_what_keeps_it_from_being_installed(tmp_path, cache):
+    with pytest.raises(FedmeritError, match="no `node` on PATH"):
+        tools.find_ganache()
+    program(tmp_path / "first" / "node")
+    with pytest.raises(FedmeritError, match=r"npm.*is not on PATH"):
+        tools.find_ganache()
+    npm = tmp_path / "first" / "npm"
+    program(npm, b"#!/bin/sh\necho 'npm error code ENOTFOUND' >&2; exit 1")
+    with pytest.raises(FedmeritError, match=r"ENOTFOUND.*FEDMERIT_GANACHE"):
+        tools.find_ganache()
+    lock = b"""{"packages": {"node_modules/ganache": {"integrity": "sha512-other"}}}"""
+    program(npm, b"#!/bin/sh\necho '%s' > ${3#--prefix=}/package-lock.json" % lock)
+    with pytest.raises(FedmeritError, match="pinned SHA-512"):
+        tools.find_ganache()
+    assert not list(cache.rglob("ganache"))
 
 
 def test_a_setting_that_names_no_program_is_bad_input(tmp_path, monkeypatch):

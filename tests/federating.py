@@ -4,15 +4,18 @@ from pathlib import Path
 
 from eth_account import Account
 
+from fedmerit.aggregator import fuse
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.types import Kind, Phase
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
+from fedmerit.documents.tensors import tensors_to_bytes
 from fedmerit.documents.trace_report import TraceReport
 from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.ipfs.kubo import Kubo
+from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node
@@ -42,7 +45,7 @@ class Federation:
         self.initiator = funded(network)
         plan = TaskFile(name="test", validation="unused", data=make_schema())
         plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})
-        draft = Draft(plan, make_rows(120, seed=0), test)
+        draft = Draft(plan, make_rows(120, 0, plan.data.input_shape), test)
         self.task = create_task(draft, self.initiator, network.factory, network.token, self.store)
         self.spec = agreed_spec(self.task, self.store)
         self.members, self.nodes = {}, {}
@@ -51,7 +54,7 @@ class Federation:
 
     def join(self, sender=None, trains=True, verifies=True):
         number, sender = len(self.members) + 1, sender or funded(self.network)
-        rows = make_rows(60, seed=number)
+        rows = make_rows(60, number, self.spec.data.input_shape)
         data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
         join(self.task, sender, self.store, self.spec, f"member{number}", data, verifies)
         folder = self.folder / sender.address
@@ -80,6 +83,12 @@ class Federation:
         """What an honest evaluator would report now."""
         desk = next(iter(self.members.values())).desk
         return examine(desk, Case.current(self.task, self.task.status())).evaluate()
+
+    def model_after(self, report):
+        """The CID of the model that a report leads to."""
+        like = next(iter(self.members.values())).desk.layout
+        updates = [(e.weight, self.store.update(e.update, like)) for e in report.entries]
+        return cid_of(tensors_to_bytes(fuse(self.store.model(report.base_model, like), updates)))
 
     def play(self, until=Phase.ENDED, silent=()):
         """Let the nodes work up to that phase, passing any deadline that holds them up."""

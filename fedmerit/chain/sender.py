@@ -49,15 +49,19 @@ class Sender:
     def send(self, call: Call) -> TxReceipt:
         """Raises `RevertedError` if the contract refuses, which mostly costs no gas."""
         for _ in range(_NONCE_TRIES):
-            # Estimating again also shows whether the call is still wanted.
-            receipt = self._land(call, self.estimate(call) * 5 // 4 + call.spare_gas)
+            try:
+                gas = self.estimate(call)  # also shows whether the call is still wanted
+            except RevertedError:
+                self._settle_pending()
+                raise
+            receipt = self._land(call, gas * 5 // 4 + call.spare_gas)
             if receipt is None:
                 continue
             if receipt["status"] == 1:
                 return receipt
             self.estimate(call)  # raises the reason
             raise RevertedError(f"Transaction {receipt['transactionHash'].to_0x_hex()} failed.")
-        raise FedmeritError(
+        raise RefusedError(
             f"Other transactions of {self.address} keep taking this one's place. Stop whatever "
             "else uses the key, and try again."
         )
@@ -75,6 +79,12 @@ class Sender:
 
     def require_gas(self, gas: int, value: int = 0) -> None:
         self._require_wei(gas * max(self._fees().values()) + value)
+
+    def _settle_pending(self) -> None:
+        """A call may be refused only because it is pending from before a crash, and stuck there."""
+        pending = self._nonce("pending")
+        if pending > self._nonce("latest") and not self._mined(pending - 1):
+            self._land(Call(self.address), _TRANSFER_GAS)
 
     def _land(self, call: Call, gas: int) -> TxReceipt | None:
         """None if another transaction of this key took the nonce."""
@@ -94,6 +104,8 @@ class Sender:
             self._clear_way_to(nonce, fees)
             with suppress(RefusedError):  # as when the last one has just been mined
                 hashes.append(self._broadcast(call, nonce, gas, fees))
+        if self._mined(nonce):
+            return self._receipt_among(hashes)
         raise RefusedError(f"The chain at {self.chain.name} does not include our transactions.")
 
     def _broadcast(self, call: Call, nonce: int, gas: int, fees: dict[str, int]) -> HexBytes:

@@ -1,6 +1,8 @@
 """A verifier's duties: evaluate, aggregate, review, watch and vote."""
 
 import logging
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from fedmerit.chain.reverts import RevertedError
@@ -9,11 +11,16 @@ from fedmerit.chain.types import Ballot, Claim, Status, words
 from fedmerit.errors import FedmeritError, UnreachableError
 from fedmerit.examination.base import Examination
 from fedmerit.examination.case import Case, Ruling
+from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import examine
 from fedmerit.node.membership import Membership
 from fedmerit.protocol.inputs import Finding, Verdict
 
 log = logging.getLogger(__name__)
+
+# Hostile judges can make a watcher wait three times, and it must still have time to challenge.
+_WAITS_IN_A_REVIEW = 5
+_SHORTEST_WAIT_SECONDS = 2.0
 
 
 class Judge:
@@ -23,6 +30,9 @@ class Judge:
         self._membership = membership
         self._task = membership.task
         self._examination: Examination[Any] | None = None
+        self._only_watched = False
+        self._doubted_in: bytes | None = None
+        self._voted_on: Case | None = None
 
     def evaluate(self, status: Status) -> Call:
         at = status.round
@@ -44,7 +54,7 @@ class Judge:
     def aggregate(self, status: Status) -> Call:
         log.info("Round %d: checking the evaluation, then aggregating.", status.round.number)
         examination, ruling = self._examine(status), Ruling.current(status)
-        finding = examination.check(ruling)
+        finding = self._check(status)
         if finding.verdict == Verdict.SOUND and (model := examination.new_model(ruling)):
             return self._task.aggregate(status.round, self._membership.store.publish(model))
         challenge = None
@@ -61,25 +71,28 @@ class Judge:
 
     def look_ahead(self, status: Status, sample: int | None) -> None:
         """A watcher checks beside the aggregator, but waits to see whether that one signs."""
-        self._examine(status).check(Ruling.current(status), sample)
+        self._check(status, sample, watching=True)
+
+    def has_voted_on(self, status: Status) -> bool:
+        """Then it knows the whole result, and must not let pass what it found wrong."""
+        return self._voted_on is not None and self._voted_on == Case.current(self._task, status)
 
     def watch(self, status: Status, sample: int | None) -> Call | None:
-        evaluation = self._examine(status).check(Ruling.current(status), sample)
+        sample = None if self.has_voted_on(status) else sample
+        evaluation = self._check(status, sample, watching=True)
         if evaluation.verdict == Verdict.WRONG:
             return self._challenge(status, Claim.EVALUATION, evaluation)
-        model = self._check_model(status)
+        model = self._check_model(status, watching=True)
         if model.verdict == Verdict.WRONG:
             return self._challenge(status, Claim.MODEL, model)
-        if evaluation.verdict == Verdict.CONTESTED:
+        if evaluation.verdict in _DOUBTFUL:
             return self._challenge(status, Claim.AVAILABILITY, evaluation)
         return None
 
     def vote(self, status: Status) -> Call:
         claim = status.dispute.claim
-        if claim == Claim.MODEL:
-            finding = self._check_model(status)
-        else:
-            finding = self._examine(status).check(Ruling.current(status))
+        finding = self._check_model(status) if claim == Claim.MODEL else self._check(status)
+        self._voted_on = self._examine(status).case
         if claim == Claim.AVAILABILITY:
             ballot = _ballot_on_availability(status, finding)
         else:
@@ -89,12 +102,21 @@ class Judge:
         )
         return self._task.vote(status.round, ballot)
 
-    def _check_model(self, status: Status) -> Finding:
+    def _check(self, status: Status, sample: int | None = None, watching: bool = False) -> Finding:
+        finding = self._examine(status, watching).check(Ruling.current(status), sample)
+        return self._noted(status, finding)
+
+    def _check_model(self, status: Status, watching: bool = False) -> Finding:
         ruling, published = Ruling.current(status), status.round.candidate
-        finding, model = self._examine(status).check_model(ruling, published)
+        finding, model = self._examine(status, watching).check_model(ruling, published)
         if model:
             # Whoever has recomputed the model serves it too, so the aggregator cannot withhold it.
             self._membership.store.publish(model)
+        return self._noted(status, finding)
+
+    def _noted(self, status: Status, finding: Finding) -> Finding:
+        if finding.verdict in _DOUBTFUL:
+            self._doubted_in = status.round.inputs
         return finding
 
     def _challenge(self, status: Status, claim: Claim, finding: Finding) -> Call | None:
@@ -116,12 +138,29 @@ class Judge:
         )
         return self._task.send_back(status.round, status.mask_of(finding.contested))
 
-    def _examine(self, status: Status) -> Examination[Any]:
+    def _examine(self, status: Status, watching: bool = False) -> Examination[Any]:
+        """Afresh in each phase that follows a doubt, since what was missing may have turned up."""
         case = Case.current(self._task, status)
-        if self._examination is None or self._examination.case != case:
-            self._examination = examine(self._membership.desk, case)
+        stale = self._doubted_in not in (None, status.round.inputs)
+        too_hasty = self._only_watched and not watching
+        if self._examination is None or self._examination.case != case or stale or too_hasty:
+            desk = self._watching_desk if watching else self._membership.desk
+            self._examination = examine(desk, case)
+            self._only_watched, self._doubted_in = watching, None
         return self._examination
 
+    @cached_property
+    def _watching_desk(self) -> Desk:
+        """A withheld file must not keep a watcher waiting until the shortest review is over."""
+        desk, review = self._membership.desk, self._task.terms.min_review
+        if review == 0:
+            return desk
+        patience = max(review / _WAITS_IN_A_REVIEW, _SHORTEST_WAIT_SECONDS)
+        return replace(desk, store=desk.store.within(patience))
+
+
+# Grounds for a redo without blame. OFF outranks CONTESTED, so it may hide an update left out.
+_DOUBTFUL = (Verdict.CONTESTED, Verdict.OFF)
 
 _BALLOT_ON_A_FAULT = {
     Verdict.SOUND: Ballot.DISMISS,
@@ -134,7 +173,7 @@ _BALLOT_ON_A_FAULT = {
 
 def _ballot_on_availability(status: Status, finding: Finding) -> Ballot:
     """A wrong result is dismissed here too: a free redo would let its signers off."""
-    if finding.verdict != Verdict.CONTESTED:
+    if finding.verdict not in _DOUBTFUL:
         return Ballot.DISMISS
     # Upholding marks the challenger's seats, so it must not name any that are fine here.
     names_others = status.dispute.contested & ~status.mask_of(finding.contested)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.sender import Call, NoGasError
-from fedmerit.chain.types import Account, Kind, Phase, Standing, Status, Step
+from fedmerit.chain.types import Account, Kind, Phase, Standing, Status, Step, Terms
 from fedmerit.chain.waiting import Names, describe
 from fedmerit.errors import FedmeritError, UnreachableError
 from fedmerit.node.judging import Judge
@@ -22,7 +22,7 @@ from fedmerit.node.training import Trainer
 log = logging.getLogger(__name__)
 
 Watch = Literal["all", "sample", "off"]
-WATCH_SAMPLE = 16
+WATCH_SAMPLE = 32
 
 _RETRY_SECONDS = 1.0
 _RACE_SECONDS = 0.1
@@ -48,19 +48,24 @@ class View(NamedTuple):
     block: str
     """Its hash, since a reorganisation can replace a block and keep the height."""
     settled: bool
-    """Whether the phase began enough blocks ago to be acted on."""
+    """Whether the phase began long enough ago to be acted on."""
 
 
 class Node:
     """The chain is its memory, so it can be stopped and started again at any moment."""
 
     def __init__(
-        self, membership: Membership, watch: Watch = "sample", confirmations: int = 0
+        self,
+        membership: Membership,
+        watch: Watch = "sample",
+        confirmations: int = 0,
+        rejoin: Callable[[], None] | None = None,
     ) -> None:
         self._membership = membership
         self._task = membership.task
         self._watch = watch
         self._confirmations = confirmations
+        self._rejoin = rejoin
         self._trainer = membership.data and Trainer(membership, membership.data)
         self._judge = Judge(membership)
         self._names = Names(self._task)
@@ -69,21 +74,26 @@ class Node:
 
     def run(self) -> None:
         """Return when the task has ended, or this member is out of it for good."""
+        pause = _RACE_SECONDS
         while True:
             try:
                 view = self.look()
+                if view.me.id == 0:
+                    self._join_again()
+                    continue
                 if view.settled and view.status.round.phase == Phase.ENDED:
                     self._say(describe(view.status, self._task.terms, self._names))
                     return
-                if self.act(view):
-                    continue
-                if view.settled and _is_out(view.status, view.me):
-                    self._say("This member has left the task, or is benched for good.")
-                    return
-                self._wait(view)
+                if not self.act(view):
+                    if view.settled and _is_out(view.status, view.me):
+                        self._say("This member has left the task, or is benched for good.")
+                        return
+                    self._wait(view)
+                pause = _RACE_SECONDS
             except RevertedError as error:
                 if error.name in _RACES:
-                    time.sleep(_RACE_SECONDS)  # the winner may still be waiting for its block
+                    time.sleep(pause)  # the winner may still be waiting for its block
+                    pause = min(2 * pause, _RETRY_SECONDS)
                 else:
                     self._trouble(error)
             except (UnreachableError, RefusedError, NoGasError) as error:
@@ -96,6 +106,7 @@ class Node:
         status, me = task.status(height), task.account(self._membership.sender.address, height)
         earlier = max(height - self._confirmations, task.created_in)
         settled = earlier == height or task.status(earlier).round.inputs == status.round.inputs
+        settled = settled or task.chain.now() >= _confirmed_by(status, task.terms)
         return View(status, me, head["hash"], settled)
 
     def act(self, view: View) -> bool:
@@ -112,6 +123,13 @@ class Node:
         self._membership.sender.send(call)
         return True
 
+    def _join_again(self) -> None:
+        if self._rejoin is None:
+            raise FedmeritError(f"{self._membership.sender.address} is not a member of the task.")
+        self._say("The chain no longer shows this member's join, so it joins again.")
+        time.sleep(_RETRY_SECONDS)  # a provider may only be a block behind
+        self._rejoin()
+
     def _duty(self, status: Status, me: Account) -> Call | None:
         at, member = status.round, me.member
         if member.standing == Standing.AWAY and at.phase != Phase.VOTE:
@@ -120,8 +138,8 @@ class Node:
         step = me.step_in(at.number)
         if at.kind == Kind.CLOSING and step == Step.NONE and member.standing == Standing.ACTIVE:
             step = Step.SEATED  # every active trainer may report
-        watches = self._watch != "off" and me.is_active_verifier
-        watches = watches and me.id not in (at.evaluator, at.aggregator)
+        may_watch = me.is_active_verifier and me.id not in (at.evaluator, at.aggregator)
+        watches = may_watch and self._watch != "off"
         sample = WATCH_SAMPLE if self._watch == "sample" else None
         match at.phase:
             case Phase.COMMIT if self._trainer and step == Step.SEATED:
@@ -136,7 +154,7 @@ class Node:
                 self._judge.look_ahead(status, sample)
             case Phase.REVIEW if me.id == at.evaluator and not at.confirmed:
                 return self._judge.review(status)
-            case Phase.REVIEW if watches:
+            case Phase.REVIEW if watches or (may_watch and self._judge.has_voted_on(status)):
                 return self._judge.watch(status, sample)
             case Phase.VOTE if me.is_active_verifier and member.voted_in != status.dispute.number:
                 return self._judge.vote(status)
@@ -150,6 +168,8 @@ class Node:
         next_look = 0.0
         while True:
             waited = time.monotonic() - started
+            if waited >= _LOOK_AGAIN_SECONDS and not settled:
+                return
             if waited >= next_look:
                 next_look = waited + _LOOK_AGAIN_SECONDS
                 # Members take turns at being first, so that they do not all pay for one advance.
@@ -173,6 +193,17 @@ class Node:
         if message != self._said:
             log.log(level, "%s", message)
         self._said = message
+
+
+def _confirmed_by(status: Status, terms: Terms) -> int:
+    """When to stop waiting for blocks, so that a slow or idle chain cannot cost a deadline."""
+    at = status.round
+    if at.phase == Phase.REVIEW:
+        return 0  # it may be short, and a ticket makes all that is sent in it safe
+    if at.phase == Phase.ENDED:
+        return at.deadline + terms.reveal_time
+    lengths = {Phase.COMMIT: terms.train_time, Phase.REVEAL: terms.reveal_time}
+    return at.deadline - lengths.get(at.phase, terms.judge_time) // 2
 
 
 def _is_out(status: Status, me: Account) -> bool:

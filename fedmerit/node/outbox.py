@@ -1,5 +1,6 @@
 """A committed update and its salt, kept on disk so that a crash cannot prevent the reveal."""
 
+import shutil
 from pathlib import Path
 
 from pydantic import Field
@@ -28,9 +29,7 @@ class Outbox:
         self._record(pending.round).unlink(missing_ok=True)
         write_private(self._content(pending.round), content)
         write_private(self._record(pending.round), pending.to_bytes())
-        for path in self._folder.glob("round-*"):
-            if int(path.stem.removeprefix("round-")) <= pending.round - _ROUNDS_KEPT:
-                path.unlink()
+        self._tidy(pending.round - _ROUNDS_KEPT)
 
     def pending(self, round_number: int) -> Pending | None:
         try:
@@ -40,6 +39,14 @@ class Outbox:
 
     def content(self, round_number: int) -> bytes:
         return self._content(round_number).read_bytes()
+
+    def _tidy(self, last_unwanted: int) -> None:
+        for path in self._folder.glob("round-*"):
+            number = path.stem.removeprefix("round-")
+            if number.isdecimal() and int(number) <= last_unwanted:
+                path.unlink()
+        for draft in self._folder.glob(".draft-*"):  # left by a kill during a save
+            shutil.rmtree(draft)
 
     def _record(self, round_number: int) -> Path:
         return self._folder / f"round-{round_number}.json"

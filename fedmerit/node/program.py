@@ -1,6 +1,7 @@
 """`node run`, from a key and a file to the task's end."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from fedmerit.chain.sender import Sender
@@ -46,14 +47,15 @@ def run_node(
         log.warning("%s", _what_activations_reveal(spec.ctfl))
     folder = state_folder(home(), task, sender)
     with sole_node(folder):
-        join(task, sender, store, spec, name, data, verifies)
+        enter = partial(join, task, sender, store, spec, name, data, verifies)
+        enter()
         me = task.account(sender.address)
         stake = task.token.text(me.member.stake)
         log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
         membership = Membership(task, sender, store, spec, data, folder, device, activations)
         if confirmations is None:
             confirmations = 0 if task.chain.is_dev else _CONFIRMATIONS
-        Node(membership, watch, confirmations).run()
+        Node(membership, watch, confirmations, enter).run()
 
 
 def _what_activations_reveal(ctfl: Ctfl) -> str:

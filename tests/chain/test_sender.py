@@ -7,6 +7,7 @@ import pytest
 from eth_account import Account
 
 from fedmerit.chain.connection import Chain
+from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.sender import Call, Sender
 from tests.federating import WALLET, funded
 from tests.proxy import proxied
@@ -74,3 +75,22 @@ def test_a_stuck_transaction_is_replaced_with_a_higher_fee(network, chain, block
         mine_until_done(chain, sending, base_fee=500 * 10**9)
     assert "stuck" in caplog.text
     assert network.token.balance(payee) == 7
+
+
+def test_a_call_that_is_stuck_since_before_a_crash_is_cleared_away(network, chain):
+    """It shows in the pending block, so sending it again is refused, yet it is never mined."""
+    key, payee = funded(network).key, Account.create().address
+    sender, everything = Sender(chain, key, 0.3), network.token.call("transfer", payee, WALLET)
+    chain.request("evm_setAutomine", False)
+    stuck = sender._broadcast(everything, 0, 100_000, sender._fees())
+
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(Sender(Chain(network.rpc), key, 0.3).send, everything)
+        while not sending.done() and chain.request("eth_getTransactionByHash", stuck.to_0x_hex()):
+            time.sleep(0.01)
+        with pytest.raises(RevertedError):
+            mine_until_done(chain, sending)
+    assert network.token.balance(payee) == 0
+    chain.request("evm_setAutomine", True)
+    sender.send(everything)
+    assert network.token.balance(payee) == WALLET

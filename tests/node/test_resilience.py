@@ -12,6 +12,7 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.types import Ending, Phase, Step
 from fedmerit.errors import FedmeritError
 from fedmerit.ipfs.kubo import Kubo
+from fedmerit.node.joining import join
 from fedmerit.node.loop import Node, sole_node
 from fedmerit.store import Store
 from tests.proxy import proxied
@@ -85,6 +86,29 @@ def test_a_node_reveals_only_once_the_commits_are_confirmed(federation):
         f.chain.request("evm_mine")
     assert f.act(1)
     assert f.account(1).member.step == Step.REVEALED
+
+
+def test_a_node_stops_waiting_for_confirmations_in_time_to_do_its_duty(federation):
+    f = federation()
+    f.play(until=Phase.REVEAL)
+    f.nodes[1] = Node(f.members[1], confirmations=2)
+    assert not f.act(1)
+    f.wait(f.task.terms.reveal_time // 2)
+    assert f.act(1)
+
+
+def test_a_node_whose_join_was_undone_joins_again(federation):
+    f = federation(members=2, joining=1)
+    f.chain.request("anvil_reorg", 1, [])
+    assert f.task.status().member_count == 0
+    one = f.members[1]
+
+    def rejoin():
+        join(f.task, one.sender, f.store, f.spec, "again", one.data)
+        f.initiator.send(f.task.cancel())
+
+    Node(one, rejoin=rejoin).run()
+    assert f.account(1).member.name == "again"
 
 
 def test_a_second_node_on_one_key_is_refused(tmp_path):

@@ -1,6 +1,11 @@
 """What a task's size and stakes protect against, in sentences for its initiator."""
 
+from decimal import ROUND_CEILING, Context
+
 from fedmerit.documents.spec import Plan
+
+_THREE_DIGITS_UP = Context(prec=3, rounding=ROUND_CEILING)
+_SHORTEST_USEFUL_REVIEW = 60
 
 
 def protection(plan: Plan) -> str:
@@ -22,17 +27,26 @@ def warnings(plan: Plan) -> list[str]:
             "The task has no allow-list, so anyone may join, under any number of identities. "
             "List the members' addresses in members.allow."
         )
-    # One false report can hand its author nearly the whole budget.
-    if money.stake < money.budget / 2:
+    # One false report can take the whole budget. It needs both judges, who lose a stake and a half
+    # if an accomplice collects the bounties. With this stake, even odds of being caught deter them.
+    if 3 * money.stake < 2 * money.budget:
         found.append(
-            f"A stake of {money.stake:f} is small beside a budget of {money.budget:f}: a judge can "
-            "gain far more from one lie than it loses if caught. Raise money.stake to at least "
-            f"{money.budget / 2:f}."
+            f"A stake of {money.stake:f} is small beside a budget of {money.budget:f}: two judges "
+            "can gain more from one lie than they lose if caught. Raise money.stake to at least "
+            f"{_THREE_DIGITS_UP.divide(2 * money.budget, 3):f}."
         )
     bond, round_budget = money.stake * money.bond_share, money.budget / plan.rounds.count
     if bond < round_budget / 10:
         found.append(
-            f"A bond of {bond:f} makes false challenges nearly free, and each delays a round. "
-            "Raise money.bond_share or money.stake."
+            f"A bond of {bond:f} makes false challenges nearly free, and each has every verifier "
+            "recompute a round. Raise money.bond_share or money.stake."
+        )
+    deadlines = plan.deadlines
+    review = deadlines.judge if deadlines.min_review == "auto" else deadlines.min_review
+    if review < _SHORTEST_USEFUL_REVIEW:
+        found.append(
+            f"With a review of {review} s, two judges can make a lie final before a watcher's "
+            "challenge is mined. Give deadlines.min_review and deadlines.judge at least "
+            f"{_SHORTEST_USEFUL_REVIEW} s."
         )
     return found

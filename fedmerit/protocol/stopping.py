@@ -19,7 +19,7 @@ def plateau_after(stop: Stop, report: Report, previous: Report | None) -> Platea
     if stop.plateau_rounds is None:
         return None
     before = previous.plateau if previous else None
-    least_gain = max(1, _fixed(stop.plateau_gain))
+    least_gain = max(Fraction(1), _fixed(stop.plateau_gain))
     if before is None or before.fixed_loss - report.fixed_loss >= least_gain:
         return Plateau(fixed_loss=report.fixed_loss, rounds=0)
     # Updates that never arrived do not show that there is nothing left to learn.

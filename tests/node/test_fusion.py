@@ -71,3 +71,14 @@ def test_the_previous_report_is_fetched_only_to_find_a_plateau(
     lost = examine(desk, replace(case, previous_report=cid(77)))
     finding = lost.check(lost.ruling_of(report, f.store.publish(report)))
     assert finding.verdict == verdict_without_previous
+
+
+def test_a_plateau_ends_the_task_and_each_report_names_the_one_before(federation):
+    f = federation(changes={"rounds.count": 5, "stop": {"plateau_rounds": 1, "plateau_gain": 9}})
+    f.play()
+    reports = f.task.final_reports()
+    assert list(reports) == [1, 2]
+    assert [(f.report(n).previous, f.report(n).last) for n in reports] == [
+        (None, False),
+        (reports[1], True),
+    ]

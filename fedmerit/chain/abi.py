@@ -31,6 +31,11 @@ def entries(contract: str, kind: str) -> dict[str, Entry]:
     }
 
 
+@cache
+def events_by_topic(contract: str) -> dict[bytes, Entry]:
+    return {entry["hash"]: entry for entry in entries(contract, "event").values()}
+
+
 def encode(parameters: Sequence[Entry], values: Sequence[Any]) -> bytes:
     """A struct is given as a mapping from its fields' names in snake case."""
     plain = [_positional(*pair) for pair in zip(parameters, values, strict=True)]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
@@ -14,7 +14,7 @@ from eth_utils.address import is_checksum_address, is_hex_address, to_checksum_a
 from web3 import HTTPProvider, Web3
 from web3.eth import Eth
 from web3.exceptions import BadResponseFormat, ContractLogicError, Web3RPCError
-from web3.types import LogReceipt, RPCEndpoint, RPCResponse
+from web3.types import BlockIdentifier, LogReceipt, RPCEndpoint, RPCResponse
 
 from fedmerit.errors import FedmeritError, InputError, UnreachableError
 
@@ -40,6 +40,18 @@ class _Provider(HTTPProvider):
         if method == "eth_estimateGas":
             self.before_estimate()
         return super().make_request(method, params)
+
+
+class Log(NamedTuple):
+    block: int
+    transaction: bytes
+    topics: tuple[bytes, ...]
+    data: bytes
+
+    @classmethod
+    def of_receipt(cls, log: LogReceipt) -> "Log":
+        topics = tuple(map(bytes, log["topics"]))
+        return cls(log["blockNumber"], bytes(log["transactionHash"]), topics, bytes(log["data"]))
 
 
 class Chain:
@@ -118,29 +130,41 @@ class Chain:
         with self.eth() as eth:
             return eth.get_balance(address)
 
+    def call(self, to: ChecksumAddress, data: bytes, block: BlockIdentifier = "latest") -> bytes:
+        with self.eth() as eth:
+            return bytes(eth.call({"to": to, "data": data}, block))
+
+    def code(self, address: ChecksumAddress) -> bytes:
+        with self.eth() as eth:
+            return bytes(eth.get_code(address))
+
     def gas_used(self, transaction: bytes) -> int:
         with self.eth() as eth:
             return eth.get_transaction_receipt(HexStr("0x" + transaction.hex()))["gasUsed"]
 
     def logs(
         self, address: ChecksumAddress, topics: Sequence[Any], first: int, last: int
-    ) -> Iterator[LogReceipt]:
+    ) -> Iterator[Log]:
         """Each log once. Providers cap queries in many ways, so any refusal narrows the window."""
         width = _WIDEST_LOG_QUERY
         while first <= last:
             end = min(first + width - 1, last)
+            query = {"address": address, "topics": topics}
             try:
-                with self.eth() as eth:
-                    found = eth.get_logs(
-                        {"address": address, "topics": topics, "fromBlock": first, "toBlock": end}
-                    )
+                # Unformatted, since web3 takes longer over a log than all of its decoding does.
+                found = self.request(
+                    "eth_getLogs", query | {"fromBlock": hex(first), "toBlock": hex(end)}
+                )
             except (RefusedError, UnreachableError):
                 self.height()  # tells a refusal by HTTP status from an outage
                 if end == first:
                     raise
                 width = (end - first + 1) // 2
                 continue
-            yield from found
+            for log in found:
+                found_topics = tuple(_bytes(topic) for topic in log["topics"])
+                transaction, data = _bytes(log["transactionHash"]), _bytes(log["data"])
+                yield Log(int(log["blockNumber"], 16), transaction, found_topics, data)
             first = end + 1
 
 
@@ -151,6 +175,10 @@ def parse_address(text: str, what: str) -> ChecksumAddress:
     if text[2:] not in (text[2:].lower(), text[2:].upper()) and not is_checksum_address(text):
         raise InputError(f"{text} has a typo: its capital letters do not match its checksum.")
     return to_checksum_address(text)
+
+
+def _bytes(text: str) -> bytes:
+    return bytes.fromhex(text[2:])
 
 
 def _public_name(url: str) -> str:

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 from eth_abi.exceptions import DecodingError
 from eth_typing import ChecksumAddress
-from web3.types import BlockIdentifier, LogReceipt
+from web3.types import BlockIdentifier, TxReceipt
 
 from fedmerit.chain import abi
-from fedmerit.chain.connection import Chain, RawRevertError
+from fedmerit.chain.connection import Chain, Log, RawRevertError
 from fedmerit.chain.reverts import RevertedError, explain
 from fedmerit.chain.sender import Call
 from fedmerit.errors import InputError
@@ -38,8 +38,7 @@ class Contract:
     def read(self, function: str, *arguments: Any, block: BlockIdentifier = "latest") -> Any:
         data = self.call(function, *arguments).data
         try:
-            with self.chain.eth() as eth:
-                reply = eth.call({"to": self.address, "data": data}, block)
+            reply = self.chain.call(self.address, data, block)
             values = abi.decode(abi.entries(self.ARTIFACT, "function")[function]["outputs"], reply)
         except RawRevertError as revert:
             raise explain(revert.data) from None
@@ -59,16 +58,20 @@ class Contract:
         """In the order in which they happened. With no names, all of them."""
         known = abi.entries(self.ARTIFACT, "event")
         topics = [["0x" + known[name]["hash"].hex() for name in names]] if names else []
-        return map(self.decode, self.chain.logs(self.address, topics, first, last))
+        return map(self._decode, self.chain.logs(self.address, topics, first, last))
 
-    def decode(self, log: LogReceipt) -> Event:
-        known = abi.entries(self.ARTIFACT, "event").values()
-        entry = next(entry for entry in known if entry["hash"] == log["topics"][0])
+    def first_event(self, receipt: TxReceipt) -> Event:
+        """Of this contract's, in that transaction."""
+        log = next(log for log in receipt["logs"] if log["address"] == self.address)
+        return self._decode(Log.of_receipt(log))
+
+    def _decode(self, log: Log) -> Event:
+        entry = abi.events_by_topic(self.ARTIFACT)[log.topics[0]]
         indexed = [field for field in entry["inputs"] if field["indexed"]]
         others = [field for field in entry["inputs"] if not field["indexed"]]
-        fields = abi.decode_fields(indexed, b"".join(log["topics"][1:]))
-        fields |= abi.decode_fields(others, log["data"])
-        return Event(entry["name"], fields, log["blockNumber"], bytes(log["transactionHash"]))
+        fields = abi.decode_fields(indexed, b"".join(log.topics[1:]))
+        fields |= abi.decode_fields(others, log.data)
+        return Event(entry["name"], fields, log.block, log.transaction)
 
     def _require_format(self, what: str, advice: str) -> None:
         found = self._probe("FORMAT", what, advice)

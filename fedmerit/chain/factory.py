@@ -26,8 +26,7 @@ class Factory(Contract):
     def create(self, sender: Sender, terms: Terms) -> Task:
         Token(self.chain, terms.token).allow(sender, self.address, terms.budget + terms.seal_bond)
         receipt = sender.send(self.call("create", terms.model_dump()))
-        created = next(log for log in receipt["logs"] if log["address"] == self.address)
-        return Task(self.chain, self.decode(created)["task"])
+        return Task(self.chain, self.first_event(receipt)["task"])
 
     def tasks(self) -> list[Task]:
         addresses: list[ChecksumAddress] = [

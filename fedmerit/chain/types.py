@@ -7,6 +7,7 @@ from eth_typing import ChecksumAddress
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 from fedmerit.documents.cid import cid_from_digest, digest_of_cid
+from fedmerit.documents.report import SCORE_ONE
 
 ZERO = bytes(32)
 
@@ -156,6 +157,11 @@ class Score(Struct):
     second: int = 0
     third: int = 0
 
+    def as_ctfl(self) -> dict[str, float]:
+        """What the parts of a closing round's score are."""
+        parts = {"micro": self.first, "macro": self.second, "loss": self.third}
+        return {name: value / SCORE_ONE for name, value in parts.items()}
+
 
 class Member(Struct):
     account: ChecksumAddress
@@ -173,6 +179,10 @@ class Member(Struct):
     fees: int
     bounties: int
     voted_in: int
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for role, has in (("train", self.trains), ("verify", self.verifies)) if has]
 
 
 class Account(Struct):
@@ -259,6 +269,12 @@ class Status(Struct):
     stopped_in: int
     """The round that stopped training early, or 0."""
     time: int
+
+    @property
+    def state(self) -> str:
+        """Open, running, or how the task ended."""
+        at_rest = {Phase.OPEN: "open", Phase.ENDED: words(self.ending)}
+        return at_rest.get(self.round.phase, "running")
 
     def mask_of(self, members: tuple[int, ...]) -> int:
         """A bit for the seat of each of these members."""

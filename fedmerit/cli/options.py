@@ -47,7 +47,9 @@ model_kind = click.option(
     metavar="KIND",
     help="linear, mlp or rules; for images also cnn or resnet20.  [default: chosen from the data]",
 )
-export_to = click.option("--out", type=OUTPUT, metavar="DIR", help="Export the final model here.")
+export_to = click.option(
+    "--out", type=OUTPUT, metavar="DIR", help="Save the final model, a bundle and a FactSheet here."
+)
 device = click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),

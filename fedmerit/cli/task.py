@@ -62,9 +62,11 @@ def create(
     flags = {"money.budget": budget, "members.count": members, "rounds.count": rounds}
     plan = read_task_file(task_file, {key: flag for key, flag in flags.items() if flag is not None})
     factory, token, store = settings.factory(), settings.token(), settings.store()
+    from fedmerit.audit.custom import check_predicates
     from fedmerit.tasks import safety
     from fedmerit.tasks.creation import Draft, create_task
 
+    check_predicates(plan.predicates or (), str(task_file))
     draft = Draft.read(plan, task_file.parent)
     created = create_task(draft, settings.sender(), factory, token, store)
     log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))

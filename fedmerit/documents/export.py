@@ -1,10 +1,18 @@
 """The description that lies beside an exported model's weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
 from fedmerit.documents.base import Address, Cid, Document
 from fedmerit.documents.spec import Spec
+from fedmerit.errors import InputError, MalformedError
 
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
+BUNDLE_FILE = "task.bundle"
+FACTSHEET_FILE = "factsheet.html"
 
 
 class ExportedModel(Document):
@@ -13,3 +21,21 @@ class ExportedModel(Document):
     finished_rounds: int
     model: Cid
     spec: Spec
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with reading_export(folder):
+            return cls.from_bytes((folder / DESCRIPTION_FILE).read_bytes())
+
+
+@contextmanager
+def reading_export(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{error.filename} cannot be read: {error.strerror}. Name a folder that "
+            "`fedmerit model export` or `fedmerit run --out` wrote."
+        ) from None
+    except MalformedError as error:
+        raise InputError(f"The model in {folder} is damaged: {error}. Export it again.") from None

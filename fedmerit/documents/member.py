@@ -15,6 +15,8 @@ class DataClaims(Record):
     labels: tuple[str, ...]
     """The classes that occur."""
     provenance: str = Field(max_length=2000)
+    preprocessing: tuple[str, ...]
+    """The steps from the file to the encoded rows, in order."""
 
 
 class MemberClaims(Document):

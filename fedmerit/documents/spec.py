@@ -5,10 +5,12 @@ from typing import Self
 from pydantic import Field, TypeAdapter, model_validator
 
 from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.groups import Groups, class_index
 from fedmerit.documents.learning import Fusion, Model, Scoring, Stop, Training
 from fedmerit.documents.post_processing import PostProcessing
+from fedmerit.documents.predicate import Predicates
 from fedmerit.documents.schema import Schema, Word
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
 
@@ -36,7 +38,13 @@ class Plan(Document):
     members: Members = Members()
     money: Money = Money()
     deadlines: Deadlines = Deadlines()
+    predicates: Predicates | None = None
     data: Schema
+
+    @property
+    def tuning_set(self) -> str | None:
+        """The rows to fine-tune on: a path in a task file, and a CID in a spec."""
+        return self.post_processing.data if self.post_processing else None
 
     @property
     def reweighing_step(self) -> str | None:
@@ -44,9 +52,15 @@ class Plan(Document):
         if self.reweigh is None:
             return None
         return (
-            f"Weighed each row by P(group) P(label) / P(group, label) among the member's own rows, "
+            "Weighed each row by P(group) P(label) / P(group, label) among the member's own rows, "
             f"so that {self.reweigh!r} and {self.data.label!r} are independent."
         )
+
+    @property
+    def preprocessing(self) -> tuple[str, ...]:
+        """What a member does to its rows, in order."""
+        reweighing = self.reweighing_step
+        return (*self.data.steps, reweighing) if reweighing else self.data.steps
 
     @model_validator(mode="after")
     def _fairness_steps_fit(self) -> Self:
@@ -116,9 +130,12 @@ class Spec(Plan):
     validation: Cid
     first_model: Cid
     test_seal: Digest | None = None
+    version: str = Field(default_factory=installed_version, max_length=100)
+    code_hash: Digest = Field(default_factory=code_hash)
+    """These two are the initiator's. An audit compares the members' with them."""
 
     @model_validator(mode="after")
     def _tuning_set_is_a_cid(self) -> Self:
-        if self.post_processing and self.post_processing.data:
-            TypeAdapter(Cid).validate_python(self.post_processing.data)
+        if self.tuning_set:
+            TypeAdapter(Cid).validate_python(self.tuning_set)
         return self

@@ -17,7 +17,7 @@ from fedmerit.examination.case import Case, Revealed, Ruling
 from fedmerit.examination.desk import Desk
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.protocol.inputs import Finding, Verdict
-from fedmerit.store import Store
+from fedmerit.store import Reader
 
 R = TypeVar("R", bound=Document)
 T = TypeVar("T")
@@ -97,7 +97,7 @@ class Examination(ABC, Generic[R]):
         return self._desk.timed_store().model(self.case.model, self._desk.layout)
 
     def _fetch_all(
-        self, revealed: Sequence[Revealed], fetch: Callable[[Store, str], T]
+        self, revealed: Sequence[Revealed], fetch: Callable[[Reader, str], T]
     ) -> list[T | LeftOut]:
         """For each, the content or why there is none."""
         store = self._desk.timed_store(waves=max(1, ceil(len(revealed) / _FETCHES_AT_ONCE)))

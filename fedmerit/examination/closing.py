@@ -11,7 +11,7 @@ from fedmerit.examination.base import Examination, score_of
 from fedmerit.examination.case import Ruling
 from fedmerit.protocol.closing import ClosingInputs, Reporter, check_trace, trace_round
 from fedmerit.protocol.inputs import Finding
-from fedmerit.store import Store
+from fedmerit.store import Reader
 
 
 class ClosingExamination(Examination[TraceReport]):
@@ -33,7 +33,7 @@ class ClosingExamination(Examination[TraceReport]):
     def _inputs(self) -> ClosingInputs:
         """A batch is traced against everyone who reported, since all share each row's credit."""
         case = self.case
-        contents = self._fetch_all([revealed for revealed, _ in case.reporters], Store.activations)
+        contents = self._fetch_all([revealed for revealed, _ in case.reporters], Reader.activations)
         reporters = tuple(
             Reporter(*revealed, content, total)
             for (revealed, total), content in zip(case.reporters, contents, strict=True)

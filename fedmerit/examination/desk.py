@@ -7,13 +7,13 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models import layout
-from fedmerit.store import Store
+from fedmerit.store import Reader
 
 
 @dataclass
 class Desk:
     spec: Spec
-    store: Store
+    store: Reader
     device: str = "cpu"
 
     @cached_property
@@ -24,6 +24,6 @@ class Desk:
     def validation(self) -> Rows:
         return self.timed_store().rows(self.spec.validation, self.spec.data)
 
-    def timed_store(self, waves: int = 1) -> Store:
+    def timed_store(self, waves: int = 1) -> Reader:
         """Reports, model, rows and updates may all time out, and some of the phase is left."""
         return self.store.within(self.spec.deadlines.judge / 8 / waves)

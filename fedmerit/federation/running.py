@@ -13,6 +13,8 @@ from typing import Any
 import psutil
 from eth_account import Account
 
+from fedmerit.audit.custom import check_predicates
+from fedmerit.audit.saving import save_record
 from fedmerit.chain.contract import Event
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
@@ -20,6 +22,7 @@ from fedmerit.chain.types import Phase
 from fedmerit.chain.waiting import Commentary
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import Network, bring_up, devnet, provision
+from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
@@ -68,6 +71,7 @@ def run_federation(
     """`folder` is where the task file lies. Every file is read before anything is started."""
     preload()
     check_device(device)
+    check_predicates(plan.predicates or (), "The task file")
     draft = Draft.read(revised(plan, one_machine(len(files))), folder)
     data = [LocalData.read(file, plan.data) for file in files]
     members = dict(zip(member_names(files), data, strict=True))
@@ -85,6 +89,8 @@ def run_federation(
             withdraw(task, initiator, owner)
         if out:
             export_model(task, store, out)
+            verdict = save_record(task, store.ipfs, out).verdict
+            log.info("Saved the model, a bundle and a FactSheet (audit: %s) in %s.", verdict, out)
         return _result(task, store, seconds)
 
 
@@ -167,7 +173,7 @@ def _result(task: Task, store: Store, seconds: float) -> Result:
     summary = {
         "task": task.address,
         "rounds": rounds,
-        "accuracy": store.document(Report, last_report).accuracy,
+        "accuracy": _final_accuracy(task, store, last_report),
         "budget": books["budget"],
         "refunded": books["refunded"],
         "gas_per_round": gas.total() // rounds,
@@ -175,3 +181,9 @@ def _result(task: Task, store: Store, seconds: float) -> Result:
         "members": books["members"],
     }
     return Result(summary, gas, explain(task, store) if task.terms.closing_round else None)
+
+
+def _final_accuracy(task: Task, store: Store, last_report: str) -> float:
+    if task.terms.post_processing and (cid := task.final_reports().get(task.terms.rounds + 1)):
+        return store.document(PostReport, cid).after["accuracy"]
+    return store.document(Report, last_report).accuracy

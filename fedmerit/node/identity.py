@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -10,12 +9,12 @@ import numpy as np
 from eth_account.signers.local import LocalAccount
 from nacl.public import PrivateKey
 
-import fedmerit
 from fedmerit.chain.keys import secret
 from fedmerit.data.load import file_digest, load_rows
 from fedmerit.documents.member import DataClaims
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
+from fedmerit.documents.spec import Plan
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class LocalData:
     def read(cls, path: Path, schema: Schema, provenance: str = "") -> Self:
         return cls(path, load_rows(path, schema), file_digest(path), provenance)
 
-    def claims(self, schema: Schema, salt: bytes) -> DataClaims:
+    def claims(self, plan: Plan, salt: bytes) -> DataClaims:
         encoded = hashlib.sha256(salt)
         for part in (self.rows.x, self.rows.y):
             encoded.update(np.ascontiguousarray(part).data)
@@ -39,22 +38,12 @@ class LocalData:
             file_hash=hashlib.sha256(salt + self.digest).hexdigest(),
             encoded_hash=encoded.hexdigest(),
             rows=len(self.rows),
-            labels=tuple(schema.classes[index] for index in np.unique(self.rows.y)),
+            labels=tuple(plan.data.classes[index] for index in np.unique(self.rows.y)),
             provenance=self.provenance,
+            preprocessing=plan.preprocessing,
         )
 
 
 def encryption_key(key: LocalAccount) -> bytes:
     """The public half of an X25519 key."""
     return bytes(PrivateKey(secret(key, "encryption")).public_key)
-
-
-@cache
-def code_hash() -> str:
-    """Of the package's source files and contracts, wherever it is installed."""
-    package = Path(fedmerit.__file__).parent
-    paths = (path for pattern in ("*.py", "*.json") for path in package.rglob(pattern))
-    digest = hashlib.sha256()
-    for name in sorted(path.relative_to(package).as_posix() for path in paths):
-        digest.update(name.encode() + hashlib.sha256((package / name).read_bytes()).digest())
-    return digest.hexdigest()

@@ -1,7 +1,5 @@
 """Everything that is checked before a stake is locked, and the join itself."""
 
-from importlib.metadata import version
-
 from pydantic import ValidationError
 
 from fedmerit.chain.allow_list import proof_for
@@ -10,11 +8,12 @@ from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import MAX_NAME_BYTES, Task
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.types import ZERO, Application, Phase
+from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.member import DataClaims, MemberClaims
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.models import layout
-from fedmerit.node.identity import LocalData, code_hash, encryption_key
+from fedmerit.node.identity import LocalData, encryption_key
 from fedmerit.store import Store
 
 # A generous figure for all of one member's transactions in a round, and for joining.
@@ -36,7 +35,7 @@ def agreed_spec(task: Task, store: Store) -> Spec:
 
 
 def data_claims(task: Task, sender: Sender, spec: Spec, data: LocalData) -> DataClaims:
-    return data.claims(spec.data, secret(sender.key, f"data {task.address}"))
+    return data.claims(spec, secret(sender.key, f"data {task.address}"))
 
 
 def join(
@@ -64,9 +63,10 @@ def join(
     sender.require_gas(_GAS_A_ROUND * _ROUNDS_OF_GAS)
     store.model(spec.first_model, layout(spec))
     if verifies:
-        store.rows(spec.validation, spec.data)
+        for cid in filter(None, (spec.validation, spec.tuning_set)):
+            store.rows(cid, spec.data)
 
-    about = MemberClaims(version=version("fedmerit"), code_hash=code_hash(), data=claims)
+    about = MemberClaims(version=installed_version(), code_hash=code_hash(), data=claims)
     application = Application(
         name=name.encode(),
         trains=data is not None,

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from fedmerit.chain.sender import Call
 from fedmerit.chain.types import Account, Kind, Round
+from fedmerit.documents.code import code_hash
 from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
 from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.ipfs.unixfs import cid_of
-from fedmerit.node.identity import LocalData, code_hash
+from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import data_claims
 from fedmerit.node.membership import Membership
 from fedmerit.node.outbox import Outbox, Pending

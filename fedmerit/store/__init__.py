@@ -1,5 +1,5 @@
 """Checked loading and publishing of a task's documents."""
 
-from fedmerit.store.store import Store
+from fedmerit.store.store import Reader, Store
 
-__all__ = ["Store"]
+__all__ = ["Reader", "Store"]

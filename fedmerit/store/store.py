@@ -1,6 +1,7 @@
 """Documents by CID. Whatever is fetched is checked before anything else sees it."""
 
-from typing import TypeVar
+from copy import copy
+from typing import Protocol, Self, TypeVar
 
 from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
@@ -8,7 +9,7 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors, rows_from_bytes, size_limit, tensors_from_bytes
-from fedmerit.documents.update import update_from_bytes
+from fedmerit.documents.update import UpdateClaims, update_from_bytes
 from fedmerit.ipfs.kubo import Kubo
 
 D = TypeVar("D", bound=Document)
@@ -19,20 +20,21 @@ _SLOWEST_BYTES_PER_SECOND = 500_000
 _MOST_SECONDS = 3600.0
 
 
-class Store:
-    """With `keep`, all that is fetched is also pinned, so that others can still get it later."""
+class Source(Protocol):
+    def fetch(self, cid: str, max_bytes: int, timeout: float) -> bytes:
+        """The bytes that hash to `cid`."""
 
-    def __init__(self, ipfs: Kubo, keep: bool = False, patience: float = _MOST_SECONDS) -> None:
-        self.ipfs = ipfs
-        self._keep = keep
+
+class Reader:
+    def __init__(self, source: Source, patience: float = _MOST_SECONDS) -> None:
+        self._source = source
         self._patience = patience
 
-    def within(self, seconds: float) -> "Store":
-        """The same store, with no fetch taking longer than this."""
-        return Store(self.ipfs, self._keep, min(self._patience, seconds))
-
-    def publish(self, content: Document | bytes) -> str:
-        return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())
+    def within(self, seconds: float) -> Self:
+        """The same, with no fetch taking longer than this."""
+        hurried = copy(self)
+        hurried._patience = min(self._patience, seconds)
+        return hurried
 
     def spec(self, cid: str) -> Spec:
         return self.document(Spec, cid)
@@ -47,17 +49,35 @@ class Store:
         return tensors_from_bytes(self._fetch(cid, size_limit(like)), like)
 
     def update(self, cid: str, like: Tensors) -> Tensors:
-        return update_from_bytes(self._fetch(cid, size_limit(like)), like)[0]
+        return self.claimed_update(cid, like)[0]
+
+    def claimed_update(self, cid: str, like: Tensors) -> tuple[Tensors, UpdateClaims]:
+        return update_from_bytes(self._fetch(cid, size_limit(like)), like)
 
     def activations(self, cid: str) -> bytes:
         """Unparsed, since only the model can say whether they make sense."""
         return self._fetch(cid, MAX_ACTIVATIONS_BYTES)
 
     def _fetch(self, cid: str, max_bytes: int) -> bytes:
-        content = self.ipfs.fetch(cid, max_bytes, self._seconds_for(max_bytes))
-        if self._keep:
-            self.ipfs.pin(cid, self._seconds_for(max_bytes))
-        return content
+        return self._source.fetch(cid, max_bytes, self._seconds_for(max_bytes))
 
     def _seconds_for(self, size: int) -> float:
         return min(self._patience, _SEARCH_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
+
+
+class Store(Reader):
+    """With `keep`, all that is fetched is also pinned, so that others can still get it later."""
+
+    def __init__(self, ipfs: Kubo, keep: bool = False, patience: float = _MOST_SECONDS) -> None:
+        super().__init__(ipfs, patience)
+        self.ipfs = ipfs
+        self._keep = keep
+
+    def publish(self, content: Document | bytes) -> str:
+        return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())
+
+    def _fetch(self, cid: str, max_bytes: int) -> bytes:
+        content = super()._fetch(cid, max_bytes)
+        if self._keep:
+            self.ipfs.pin(cid, self._seconds_for(max_bytes))
+        return content

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account, Kind, Phase, Score
+from fedmerit.chain.types import Account, Kind, Phase
 from fedmerit.chain.waiting import describe_stop
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
@@ -25,7 +25,7 @@ def totals(task: Task) -> dict[str, Any]:
                 "reward": text(account.reward),
                 "fees": text(account.member.fees),
             }
-            | (_ctfl(account.trace) if task.terms.closing_round else {})
+            | ({"ctfl": account.trace.as_ctfl()} if task.terms.closing_round else {})
             for account in task.accounts()
         ],
     }
@@ -46,15 +46,12 @@ def in_round(task: Task, number: int) -> dict[str, Any]:
     pairs = zip(task.accounts(), task.scores(number), strict=True)
     closing = kind == Kind.CLOSING
     members = [
-        _who(account) | {"contribution": score.paid / SCORE_ONE} | (_ctfl(score) if closing else {})
+        _who(account)
+        | {"contribution": score.paid / SCORE_ONE}
+        | ({"ctfl": score.as_ctfl()} if closing else {})
         for account, score in pairs
     ]
     return {"task": task.address, "round": number, "members": members}
-
-
-def _ctfl(trace: Score) -> dict[str, Any]:
-    parts = {"micro": trace.first, "macro": trace.second, "loss": trace.third}
-    return {"ctfl": {name: value / SCORE_ONE for name, value in parts.items()}}
 
 
 def _who(account: Account) -> dict[str, Any]:

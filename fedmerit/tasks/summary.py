@@ -25,11 +25,9 @@ def overviews(factory: Factory) -> list[dict[str, Any]]:
 
 def _overview(task: Task, status: Status) -> dict[str, Any]:
     terms = task.terms
-    phase = status.round.phase
-    state = {Phase.OPEN: "open", Phase.ENDED: words(status.ending)}.get(phase, "running")
     return {
         "task": task.address,
-        "state": state,
+        "state": status.state,
         "finished_rounds": status.finished_rounds,
         "rounds": terms.rounds,
         "active_members": status.active_count,
@@ -63,11 +61,10 @@ def details(task: Task) -> dict[str, Any]:
 
 def _member(task: Task, account: Account) -> dict[str, Any]:
     member = account.member
-    roles = [role for role, has in (("train", member.trains), ("verify", member.verifies)) if has]
     return {
         "name": member.name,
         "address": member.account,
-        "roles": roles,
+        "roles": member.roles,
         "standing": words(member.standing),
         "stake": task.token.text(member.stake),
         "missed_duties": member.misses,

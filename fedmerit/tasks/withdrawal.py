@@ -17,6 +17,4 @@ def withdraw(task: Task, sender: Sender, owner: ChecksumAddress) -> int:
             sender.send(task.tally())
     if task.account(owner).owed == 0:
         return 0
-    receipt = sender.send(task.withdraw(owner))
-    paid = next(log for log in receipt["logs"] if log["address"] == task.address)
-    return int(task.decode(paid)["amount"])
+    return int(task.first_event(sender.send(task.withdraw(owner)))["amount"])

@@ -1,0 +1,231 @@
+"""The built-in predicates: those of the AF² paper's Table 1, and what can be recomputed."""
+
+from dataclasses import dataclass
+from inspect import cleandoc
+
+from fedmerit.audit.database import Need
+from fedmerit.chain.types import Kind, Terms
+from fedmerit.documents.factsheet import Process
+from fedmerit.documents.spec import Spec
+
+
+@dataclass(frozen=True)
+class Rule:
+    """It fails on the rows of its query, and on the mismatches that were noted under its name."""
+
+    name: str
+    process: Process
+    question: str
+    query: str | None = None
+    needs: tuple[Need, ...] = ()
+    """Files that it rests on, beyond those of the tables that it reads."""
+    replays: Kind | None = None
+
+    @property
+    def sql(self) -> str | None:
+        return self.query and cleandoc(self.query)
+
+
+def built_in(terms: Terms, spec: Spec | None) -> list[Rule]:
+    """Those that bear on this task."""
+    rules = [*_SET_UP, *_PREPROCESSING]
+    rules += [_REWEIGHED] if spec and spec.reweighing_step else []
+    rules += _TRAINING
+    rules += _POST_PROCESSING if terms.post_processing else []
+    rules += [_TRACES] if terms.closing_round else []
+    return [*rules, _PAYOUTS]
+
+
+_SET_UP = (
+    Rule("contract_code", "set-up", "Is the contract the bytecode that fedmerit ships?"),
+    Rule("terms", "set-up", "Does the contract enforce what the spec says?", needs=("spec",)),
+    Rule(
+        "consent",
+        "set-up",
+        "Did every member agree to this spec?",
+        """SELECT member, tx, 'it agreed to ' || consent AS detail
+        FROM members, task WHERE consent != spec""",
+    ),
+    Rule(
+        "code",
+        "set-up",
+        "Did each node run the code that it declared, and was that not a changed copy?",
+        """SELECT member, NULL AS round, 'it names the initiator''s version of fedmerit, ' ||
+          version || ', but its code hashes to ' || code_hash AS detail
+        FROM member_claims
+        WHERE version = (SELECT value FROM spec WHERE key = 'version')
+          AND code_hash != (SELECT value FROM spec WHERE key = 'code_hash')
+        UNION ALL
+        SELECT member, round, 'it trained with other code than it declared: ' || u.code_hash
+        FROM update_claims u JOIN member_claims m USING (member)
+        WHERE u.code_hash != m.code_hash""",
+    ),
+)
+
+_PREPROCESSING = (
+    Rule(
+        "data_declared",
+        "preprocessing",
+        "Did every trainer declare its data: the hash, the rows and where they come from?",
+        """SELECT member, claims AS cid, tx,
+          'it declared no data, or not the data on chain' AS detail
+        FROM members JOIN member_claims USING (member)
+        WHERE trains AND file_hash IS NOT data_hash""",
+    ),
+    Rule(
+        "labels",
+        "preprocessing",
+        "Are all members' labels among the spec's classes?",
+        """SELECT member, 'it holds the unknown label ' || label AS detail
+        FROM claimed_labels WHERE label NOT IN spec_classes""",
+    ),
+    Rule(
+        "preprocessing",
+        "preprocessing",
+        "Did every trainer prepare the same columns, in the same order and the same way?",
+        """SELECT m.member, 'step ' || s.position || ' should be [' || s.step || '], and was [' ||
+          coalesce(c.step, 'left out') || ']' AS detail
+        FROM member_claims m CROSS JOIN spec_steps s
+        LEFT JOIN claimed_steps c ON c.member = m.member AND c.position = s.position
+        WHERE m.file_hash IS NOT NULL AND c.step IS NOT s.step
+        UNION ALL
+        SELECT member, 'it added the step [' || step || ']' FROM claimed_steps
+        WHERE position > (SELECT max(position) FROM spec_steps)""",
+    ),
+    Rule(
+        "hold_out",
+        "preprocessing",
+        "Are the hold-out rows those that were fixed at the start, in the spec's encoding?",
+        needs=("rows",),
+    ),
+)
+
+_REWEIGHED = Rule(
+    "reweighing",
+    "preprocessing",
+    "Did every trainer reweigh its rows for fairness?",
+    """SELECT member, 'it does not claim the reweighing step' AS detail FROM member_claims
+    WHERE file_hash IS NOT NULL AND member NOT IN (SELECT member FROM claimed_steps
+      WHERE step = (SELECT step FROM spec_steps ORDER BY position DESC LIMIT 1))""",
+)
+
+_TRAINING = (
+    Rule("elections", "training", "Do all judges and trainers follow from the seeds?"),
+    Rule(
+        "fair_turns",
+        "training",
+        "Did every trainer that stayed active get its share of turns?",
+        """WITH counts AS (
+          SELECT m.member, m.times_judge, count(r.round) AS turns FROM members m
+          LEFT JOIN turns t ON t.member = m.member
+          LEFT JOIN rounds r ON r.round = t.round AND r.kind = 'training'
+          WHERE m.trains
+            AND m.member NOT IN (SELECT member FROM events WHERE name IN ('Benched', 'Left'))
+          GROUP BY m.member)
+        SELECT member, 'it had ' || turns || ' turns, and another ' || most AS detail
+        FROM counts, (SELECT max(turns) AS most FROM counts)
+        WHERE turns + times_judge + 1 < most""",
+    ),
+    Rule(
+        "base_model",
+        "training",
+        "Did every trainer start from its round's model?",
+        """SELECT round, member, cid, 'it made this update as member ' || claimed_member ||
+          ' for round ' || claimed_round || ' from ' || u.base_model ||
+          ', and the round started from ' || r.base_model AS detail
+        FROM update_claims u JOIN rounds r USING (round)
+        WHERE u.base_model != r.base_model OR claimed_round != round OR claimed_member != member""",
+    ),
+    Rule(
+        "hyper_parameters",
+        "training",
+        "Did every trainer use the spec's hyper-parameters?",
+        """SELECT round, member, key || ' was ' || quote(c.value) || ', and the spec says ' ||
+          quote(s.value) AS detail
+        FROM claimed_training c JOIN spec s USING (key) WHERE c.value IS NOT s.value""",
+    ),
+    Rule(
+        "same_data",
+        "training",
+        "Did every trainer keep to the data that it declared?",
+        """SELECT round, member, cid, 'it trained on data that hashes to ' || data_hash AS detail
+        FROM update_claims JOIN member_claims USING (member)
+        WHERE data_hash IS NOT encoded_hash""",
+    ),
+    Rule(
+        "quorum",
+        "training",
+        "Did exactly those rounds count that had a quorum?",
+        """SELECT round, r.tx, 'it is ' || outcome || ' with ' || count(cid) || ' updates' AS detail
+        FROM task, rounds r LEFT JOIN turns USING (round)
+        WHERE kind = 'training' AND outcome IN ('finished', 'no quorum')
+        GROUP BY round HAVING (count(cid) >= quorum) != (outcome = 'finished')""",
+    ),
+    Rule(
+        "replies_included",
+        "training",
+        "Did the judges take every reply that was sent, unless it was unusable?",
+        """SELECT round, member, t.cid, t.tx, 'the report does not list this reply' AS detail
+        FROM turns t JOIN reports USING (round) LEFT JOIN entries e USING (round, member)
+        WHERE t.cid IS NOT e.cid""",
+    ),
+    Rule(
+        "models",
+        "training",
+        "Is every round's model published, and a model of the spec's kind?",
+        needs=("model",),
+    ),
+    Rule(
+        "scores",
+        "training",
+        "Do the scores and weights on chain follow from the reports' tables?",
+        needs=("report",),
+    ),
+    Rule(
+        "tables",
+        "training",
+        "Do the reports' tables follow from the updates and the validation set?",
+        needs=("spec",),
+        replays=Kind.TRAINING,
+    ),
+    Rule(
+        "fusion",
+        "training",
+        "Is every new model what the fusion rule gives for the updates?",
+        needs=("spec",),
+        replays=Kind.TRAINING,
+    ),
+)
+
+_POST_PROCESSING = (
+    Rule(
+        "post_processing_ran",
+        "post-processing",
+        "Did the spec's post-processing run?",
+        """SELECT round, evaluator AS member, tx, 'the round is ' || outcome ||
+          ' with the method ' || coalesce(method, 'none') AS detail
+        FROM rounds LEFT JOIN reports USING (round)
+        WHERE kind = 'post-processing' AND (outcome IN ('void', 'unfinished')
+          OR method != (SELECT value FROM spec WHERE key = 'post_processing.method'))
+        UNION ALL
+        SELECT NULL, NULL, NULL, 'the task ended before it' FROM task
+        WHERE state != 'running' AND finished_rounds > 0
+          AND NOT EXISTS (SELECT 1 FROM rounds WHERE kind = 'post-processing')""",
+    ),
+    Rule(
+        "post_processing_right",
+        "post-processing",
+        "Is the final model what that method gives, on the data that the spec names?",
+        needs=("spec",),
+        replays=Kind.POST_PROCESSING,
+    ),
+)
+
+_TRACES = Rule(
+    "traces",
+    "settlement",
+    "Do the CTFL scores follow from the reported activations and the test set?",
+    needs=("spec",),
+    replays=Kind.CLOSING,
+)
+_PAYOUTS = Rule("payouts", "settlement", "Does every payout and penalty follow from the scores?")

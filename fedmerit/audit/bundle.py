@@ -1,0 +1,142 @@
+"""A bundle: one ZIP file with a snapshot of the chain and every document that an audit reads.
+
+Its last bytes, the ZIP comment, are a mark and the SHA-256 of all bytes before that digest.
+"""
+
+import hashlib
+import os
+import tempfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fedmerit.audit.snapshot import Snapshot
+from fedmerit.documents.base import Cid, Document
+from fedmerit.errors import InputError, MalformedError, TooLargeError, UnavailableError
+from fedmerit.ipfs.unixfs import cid_of
+
+MAX_SNAPSHOT_BYTES = 4 * 2**30
+
+_MARK = b"fedmerit bundle, sha256 "
+_DIGEST_LENGTH = 64
+_ZIP = b"PK\x03\x04"
+_SNAPSHOT, _REFUSALS = "chain.json", "refused.json"
+
+
+class DamagedBundleError(MalformedError):
+    pass
+
+
+class Refusals(Document):
+    """Files that IPFS had, but that were not taken, and why."""
+
+    too_large: dict[Cid, str]
+    malformed: dict[Cid, str]
+
+
+class BundleWriter:
+    """Threads may share it."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._lock = threading.Lock()
+        self._added: set[str] = set()
+        self.digest: str | None = None
+        """Known once the bundle is complete."""
+
+    def add(self, cid: str, content: bytes) -> None:
+        with self._lock:
+            if cid not in self._added:
+                self._added.add(cid)
+                self._archive.writestr(f"ipfs/{cid}", content)
+
+    def finish(self, snapshot: Snapshot, refusals: Refusals) -> None:
+        for name, document in ((_SNAPSHOT, snapshot), (_REFUSALS, refusals)):
+            self._archive.writestr(name, document.to_bytes(), zipfile.ZIP_DEFLATED)
+
+
+@contextmanager
+def writing_bundle(path: Path) -> Iterator[BundleWriter]:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        draft = Path(folder) / "bundle"
+        with zipfile.ZipFile(draft, "w") as archive:
+            archive.comment = _MARK + b"0" * _DIGEST_LENGTH
+            yield (writer := BundleWriter(archive))
+        with draft.open("r+b") as file:
+            writer.digest = _digest_of(file)
+            file.write(writer.digest.encode())
+        draft.replace(path)
+
+
+class Bundle:
+    def __init__(self, archive: zipfile.ZipFile, digest: str) -> None:
+        self._archive = archive
+        self.digest = digest
+        try:
+            self.snapshot = Snapshot.from_bytes(self._read(_SNAPSHOT, MAX_SNAPSHOT_BYTES))
+            self._refusals = Refusals.from_bytes(self._read(_REFUSALS, MAX_SNAPSHOT_BYTES))
+        except (KeyError, MalformedError) as error:
+            raise DamagedBundleError(f"its record of the chain cannot be read: {error}") from None
+
+    def fetch(self, cid: str, max_bytes: int, timeout: float) -> bytes:
+        if cid in self._refusals.too_large:
+            raise TooLargeError(self._refusals.too_large[cid])
+        if cid in self._refusals.malformed:
+            raise MalformedError(self._refusals.malformed[cid])
+        try:
+            content = self._read(f"ipfs/{cid}", max_bytes)
+        except KeyError:
+            raise UnavailableError(f"{cid} was not to be had when the bundle was made") from None
+        if cid_of(content) != cid:
+            raise UnavailableError(f"the bundle holds other bytes under the name {cid}")
+        return content
+
+    def _read(self, name: str, max_bytes: int) -> bytes:
+        if (size := self._archive.getinfo(name).file_size) > max_bytes:
+            raise TooLargeError(f"{name} has {size:,} bytes; the limit is {max_bytes:,}")
+        try:
+            with self._archive.open(name) as file:
+                return file.read(size)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+            raise KeyError(name) from None
+
+
+@contextmanager
+def reading_bundle(path: Path) -> Iterator[Bundle]:
+    """Raises `DamagedBundleError` if any byte differs from what was written."""
+    with path.open("rb") as file:
+        is_zip = file.read(len(_ZIP)) == _ZIP
+        digest = _digest_of(file)
+        stated = file.read()
+        file.seek(max(0, file.tell() - _DIGEST_LENGTH - len(_MARK)))
+        marked = file.read(len(_MARK)) == _MARK
+        if not is_zip and not marked:
+            raise InputError(f"{path} is not a bundle. `fedmerit audit TASK --bundle` makes one.")
+        if stated != digest.encode():
+            raise DamagedBundleError(
+                f"its bytes hash to {digest}, which is not the digest that it ends with, so it was "
+                "changed or cut short, or is no bundle"
+            )
+        try:
+            archive = zipfile.ZipFile(file)
+        except zipfile.BadZipFile as error:
+            raise DamagedBundleError(f"it is not a ZIP file: {error}") from None
+        with archive:
+            yield Bundle(archive, digest)
+
+
+def _digest_of(file: BinaryIO) -> str:
+    """Leaves the file at the place of the digest."""
+    left = max(0, file.seek(0, os.SEEK_END) - _DIGEST_LENGTH)
+    file.seek(0)
+    digest = hashlib.sha256()
+    while part := file.read(min(left, 2**20)):
+        digest.update(part)
+        left -= len(part)
+    return digest.hexdigest()

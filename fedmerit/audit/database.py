@@ -1,0 +1,79 @@
+"""The tables that predicates are asked of, and what was found or missed while filling them."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
+
+from fedmerit.documents.factsheet import Cell
+
+Need = Literal["spec", "claims", "report", "update", "model", "rows"]
+"""The kinds of file that may be missing."""
+
+NEEDS_OF_TABLE: dict[str, Need] = {
+    "spec": "spec",
+    "spec_classes": "spec",
+    "spec_steps": "spec",
+    "reports": "report",
+    "entries": "report",
+    "member_claims": "claims",
+    "claimed_labels": "claims",
+    "claimed_steps": "claims",
+    "update_claims": "update",
+    "claimed_training": "update",
+}
+SELF_REPORTED: tuple[Need, ...] = ("claims", "update")
+
+MAX_CELL = 10_000
+
+
+class Note(NamedTuple):
+    detail: str
+    round: int | None = None
+    member: int | None = None
+    cid: str | None = None
+    tx: str | None = None
+
+
+class Database:
+    def __init__(self) -> None:
+        # With no cache, each query is prepared anew, and so passes the authorizer.
+        self.connection = sqlite3.connect(":memory:", cached_statements=0)
+        self.connection.executescript((files(__package__) / "tables.sql").read_text("utf-8"))
+        self.mismatches: defaultdict[str, list[Note]] = defaultdict(list)
+        """By predicate: what came out differently when it was worked out again."""
+        self.gaps: defaultdict[str, list[Note]] = defaultdict(list)
+        """By kind of file, or by predicate: what could not be looked at."""
+        self._pending: defaultdict[str, list[tuple[Cell, ...]]] = defaultdict(list)
+
+    def add(self, table: str, *cells: Cell) -> None:
+        self._pending[table].append(tuple(map(_fitted, cells)))
+
+    def flush(self) -> None:
+        """Where a hostile document repeats a key, the first stands."""
+        for table, rows in self._pending.items():
+            places = ", ".join("?" * len(rows[0]))
+            self.connection.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({places})", rows)
+        self._pending.clear()
+        self.connection.commit()
+
+
+def flattened(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Cell]:
+    """By dotted key, with each list as one text."""
+    flat: dict[str, Cell] = {}
+    for key, value in fields.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[prefix + key] = ", ".join(map(str, value))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _fitted(cell: Cell) -> Cell:
+    """Other people's documents can hold what SQLite cannot."""
+    if isinstance(cell, str):
+        return cell[:MAX_CELL]
+    return float(max(min(cell, 1e300), -1e300)) if cell and abs(cell) >= 2**63 else cell

@@ -1,0 +1,183 @@
+"""What the FactSheet tells about a task, beside the verdicts."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from fedmerit.audit.chain_tables import KINDS, outcome_of, results_of, times_judge
+from fedmerit.audit.document_tables import Documents, settings_of
+from fedmerit.audit.history import PastRound, transaction_of
+from fedmerit.audit.onchain import OnChain
+from fedmerit.chain.types import Application, Kind, words
+from fedmerit.documents.factsheet import Facts
+from fedmerit.documents.post_report import PostReport
+from fedmerit.documents.report import SCORE_ONE
+from fedmerit.documents.spec import Spec
+
+_READERS = (
+    "Anyone who can reach the task's IPFS peers, every trainer included. A trainer could have "
+    "trained on it, and been overpaid for that."
+)
+
+
+def facts_of(chain: OnChain, documents: Documents) -> Facts:
+    spec = documents.desk.spec if documents.desk else None
+    rounds = [_round(chain, documents, at) for at in chain.history.rounds]
+    states: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for one in rounds:
+        for turn in one["turns"] if one["kind"] == "training" else ():
+            states[turn["member"]][turn["state"]] += 1
+    judged = times_judge(chain)
+    return Facts.model_validate(
+        {
+            "task": _about(chain, spec),
+            "members": [
+                _party(chain, documents, member, states[chain.name(member)], judged[member])
+                for member in chain.history.joined
+            ],
+            "rounds": rounds,
+            "disputes": _disputes(chain),
+            "preprocessing": spec.preprocessing if spec else (),
+            "confusion": documents.last.confusion if documents.last else (),
+            "post_processing": _post_processing(spec, documents),
+        }
+    )
+
+
+def _about(chain: OnChain, spec: Spec | None) -> dict[str, Any]:
+    task, terms, text = chain.task, chain.task.terms, chain.task.token.text
+    return {
+        "address": task.address,
+        "name": spec.name if spec else task.address,
+        "goal": _goal(spec) if spec else "Unknown, since the spec could not be read.",
+        "state": chain.status.state,
+        "initiator": task.initiator,
+        "created": transaction_of(chain.events[0]) if chain.events else None,
+        "spec": terms.spec,
+        "settings": settings_of(spec) if spec else {},
+        "classes": spec.data.classes if spec else (),
+        "validation": spec.validation if spec else None,
+        "validation_readers": _READERS,
+        "test_set": chain.history.test_set,
+        "first_model": terms.first_model,
+        "final_model": chain.status.round.model,
+        "rounds": terms.rounds,
+        "finished_rounds": chain.status.finished_rounds,
+        "token": terms.token,
+        "budget": text(terms.budget),
+        "refunded": text(chain.books.refund),
+        "forfeited": text(chain.books.ledger.forfeits),
+    }
+
+
+def _goal(spec: Spec) -> str:
+    data = spec.data
+    inputs = "images" if data.image else f"{len(data.columns)} column(s)"
+    return (
+        f"Train a model of the kind {spec.model.kind} to predict {data.label} "
+        f"({len(data.classes)} classes) from {inputs}, with {spec.members.count} members in up to "
+        f"{spec.rounds.count} rounds, and pay each member by the {spec.scoring.rule} rule."
+    )
+
+
+def _party(
+    chain: OnChain, documents: Documents, number: int, states: Counter[str], judged: int
+) -> dict[str, Any]:
+    account, joined = chain.accounts[number], chain.history.joined[number]
+    member, text = account.member, chain.task.token.text
+    claims = documents.claims.get(number)
+    data = claims.data if claims else None
+    return {
+        "name": chain.name(number),
+        "address": member.account,
+        "roles": member.roles,
+        "standing": words(member.standing),
+        "joined": transaction_of(joined),
+        "claims": Application.model_validate(joined["application"]).claims,
+        **{key: getattr(claims, key, None) for key in ("version", "code_hash")},
+        **{k: getattr(data, k, None) for k in ("file_hash", "encoded_hash", "rows", "provenance")},
+        "labels": data.labels if data else (),
+        "turns": states.total(),
+        "included": states["included"],
+        "passed_over": states["passed over"],
+        "faults": states["fault"],
+        "in_unfinished_rounds": states["unfinished"],
+        "times_judge": judged,
+        "contribution": member.totals.paid / SCORE_ONE,
+        "ctfl": account.trace.as_ctfl() if chain.task.terms.closing_round else None,
+        "reward": text(account.reward),
+        "fees": text(member.fees),
+        "stake_lost": text(chain.task.terms.stake - member.stake),
+    }
+
+
+def _round(chain: OnChain, documents: Documents, at: PastRound) -> dict[str, Any]:
+    results, turns = results_of(at), []
+    for member, turn in at.turns.items():
+        score, weight = results.get(member, (None, None))
+        state, reason = _state(at, member, weight, documents.left_out.get((at.number, member)))
+        turns.append(
+            {"member": chain.name(member), "state": state, "reason": reason, "update": turn.cid}
+            | {"score": score, "weight": weight}
+            | {"committed": turn.committed, "revealed": turn.revealed}
+        )
+    return {
+        "number": at.number,
+        "kind": KINDS[at.kind],
+        "outcome": outcome_of(at),
+        "attempts": at.attempts,
+        "evaluator": at.evaluator and chain.name(at.evaluator),
+        "aggregator": at.aggregator and chain.name(at.aggregator),
+        "base_model": at.base_model,
+        "model": at.model,
+        "report": at.ruling.report if at.ruling else None,
+        "transactions": at.transactions,
+        "measures": documents.measures.get(at.number, {}),
+        "turns": turns,
+    }
+
+
+def _state(
+    at: PastRound, member: int, weight: float | None, left_out: str | None
+) -> tuple[str, str | None]:
+    turn = at.turns[member]
+    if at.outcome is not None and turn.cid is None:
+        if turn.revealed:
+            return "fault", "it passed its turn"
+        return "fault", "it did not reveal" if turn.committed else "it did not commit"
+    if not at.finished:
+        return "unfinished", None
+    if left_out is not None:
+        return "fault", left_out
+    if at.kind == Kind.CLOSING:
+        return "traced", None
+    return ("included", None) if weight else ("passed over", "the rule gave it no weight")
+
+
+def _disputes(chain: OnChain) -> list[dict[str, Any]]:
+    text = chain.task.token.text
+    return [
+        {
+            "round": one.round,
+            "attempt": one.attempt,
+            "raised_by": chain.name(one.member),
+            "claim": one.claim,
+            "reason": one.reason,
+            "votes": {chain.name(member): ballot for member, ballot in one.votes.items()},
+            "outcome": one.outcome,
+            "losses": {chain.name(member): text(units) for member, units in one.losses.items()},
+            "transaction": one.transaction,
+        }
+        for one in chain.history.disputes
+    ]
+
+
+def _post_processing(spec: Spec | None, documents: Documents) -> dict[str, Any] | None:
+    if spec is None or spec.post_processing is None:
+        return None
+    report = documents.last if isinstance(documents.last, PostReport) else None
+    return {
+        "method": spec.post_processing.method,
+        "guarantee": spec.post_processing.guarantee,
+        "before": report.before if report else {},
+        "after": report.after if report else {},
+    }

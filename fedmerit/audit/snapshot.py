@@ -1,0 +1,80 @@
+"""The chain as of one block, as far as an audit reads it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, Self
+
+from eth_typing import ChecksumAddress
+from pydantic import Field, StringConstraints
+from web3.types import BlockIdentifier
+
+from fedmerit.chain.connection import Chain, Log
+from fedmerit.chain.task import Task
+from fedmerit.documents.base import Address, Document
+from fedmerit.errors import MalformedError
+
+Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2})*$")]
+
+
+class Snapshot(Document):
+    """Undecoded, so that it holds all that the chain said, whatever a reader makes of it."""
+
+    chain_id: int
+    block: int
+    block_hash: str
+    task: Address
+    logs: list[tuple[int, Hex, list[Hex], Hex]]
+    """Block, transaction, topics and data of each of the task's events."""
+    replies: dict[str, Hex] = Field(default_factory=dict)
+    """By address, the code there. By address and call data, a view's reply."""
+
+
+class FrozenChain(Chain):
+    """Answers from a snapshot. While that is being taken, it asks the live chain and adds to it."""
+
+    def __init__(self, snapshot: Snapshot, live: Chain | None = None) -> None:
+        self.snapshot = snapshot
+        self.id = snapshot.chain_id
+        self.name = live.name if live else "the bundle"
+        self._live = live
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        """Read all views soon after this: providers forget the state of older blocks."""
+        head = task.chain.block("latest")
+        snapshot = Snapshot(
+            chain_id=task.chain.id,
+            block=int(head["number"], 16),
+            block_hash=head["hash"],
+            task=task.address,
+            logs=[],
+        )
+        return cls(snapshot, task.chain)
+
+    def height(self) -> int:
+        return self.snapshot.block
+
+    def call(self, to: ChecksumAddress, data: bytes, block: BlockIdentifier = "latest") -> bytes:
+        return self._reply(f"{to} {data.hex()}", lambda live: live.call(to, data, self.height()))
+
+    def code(self, address: ChecksumAddress) -> bytes:
+        return self._reply(address, lambda live: live.code(address))
+
+    def logs(
+        self, address: ChecksumAddress, topics: Sequence[Any], first: int, last: int
+    ) -> Iterator[Log]:
+        """All of the task's, whatever is asked for."""
+        logs = self.snapshot.logs
+        if self._live and not logs:
+            for log in self._live.logs(address, [], first, last):
+                hexes = [topic.hex() for topic in log.topics]
+                logs.append((log.block, log.transaction.hex(), hexes, log.data.hex()))
+        for block, transaction, hexes, data in logs:
+            found = tuple(map(bytes.fromhex, hexes))
+            yield Log(block, bytes.fromhex(transaction), found, bytes.fromhex(data))
+
+    def _reply(self, key: str, ask: Callable[[Chain], bytes]) -> bytes:
+        if key not in self.snapshot.replies:
+            if self._live is None:
+                raise MalformedError(f"the bundle lacks the chain's answer for {key[:60]}")
+            self.snapshot.replies[key] = ask(self._live).hex()
+        return bytes.fromhex(self.snapshot.replies[key])

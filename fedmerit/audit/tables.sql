@@ -1,0 +1,69 @@
+-- From the chain.
+CREATE TABLE task (
+  address TEXT, chain_id INT, initiator TEXT, spec TEXT,
+  state TEXT,            -- open, running, completed, cancelled, expired, ...
+  rounds INT, finished_rounds INT, quorum INT,
+  post_processing INT,   -- 1 if the terms ask for that round
+  first_model TEXT, model TEXT
+);
+CREATE TABLE members (
+  member INT PRIMARY KEY, name TEXT, address TEXT, trains INT, verifies INT,
+  standing TEXT,         -- active, away, benched, left
+  consent TEXT,          -- the CID of the spec that it agreed to
+  data_hash TEXT, claims TEXT, contribution REAL,
+  reward REAL, fees REAL, stake_lost REAL,   -- whole tokens, rounded
+  missed_duties INT, times_judge INT, tx TEXT
+);
+CREATE TABLE rounds (
+  round INT PRIMARY KEY,
+  kind TEXT,             -- training, post-processing, closing
+  outcome TEXT,          -- finished, no quorum, void, unfinished, running
+  attempts INT, evaluator INT, aggregator INT,
+  base_model TEXT, model TEXT, report TEXT, tx TEXT
+);
+CREATE TABLE turns (     -- one for each seat of a round
+  round INT, member INT,
+  cid TEXT,              -- NULL if nothing was revealed
+  score REAL, weight REAL,   -- NULL unless the round is finished
+  tx TEXT, PRIMARY KEY (round, member)
+);
+CREATE TABLE disputes (
+  round INT, attempt INT, member INT,
+  claim TEXT,            -- evaluation, model, availability, sent back
+  reason TEXT,
+  outcome TEXT,          -- upheld, dismissed, no majority, redone, open
+  tx TEXT
+);
+CREATE TABLE events (name TEXT, block INT, round INT, member INT, tx TEXT);
+
+-- From the spec.
+CREATE TABLE spec (key TEXT PRIMARY KEY, value);   -- by dotted key, as training.epochs
+CREATE TABLE spec_classes (class TEXT PRIMARY KEY);
+CREATE TABLE spec_steps (position INT PRIMARY KEY, step TEXT);
+
+-- From the reports of finished rounds.
+CREATE TABLE reports (
+  round INT PRIMARY KEY,
+  method TEXT,           -- of a post-processing round
+  accuracy REAL, precision REAL, recall REAL, f1 REAL, loss REAL
+);
+CREATE TABLE entries (
+  round INT, member INT, cid TEXT,
+  left_out TEXT,         -- NULL, unavailable, too_large, malformed, not_finite, dropped
+  reason TEXT, PRIMARY KEY (round, member)
+);
+
+-- What members say of themselves. A predicate that reads these is at best self-attested.
+CREATE TABLE member_claims (
+  member INT PRIMARY KEY, version TEXT, code_hash TEXT,
+  file_hash TEXT, encoded_hash TEXT, rows INT, provenance TEXT
+);
+CREATE TABLE claimed_labels (member INT, label TEXT);
+CREATE TABLE claimed_steps (member INT, position INT, step TEXT, PRIMARY KEY (member, position));
+CREATE TABLE update_claims (
+  round INT, member INT, cid TEXT, claimed_round INT, claimed_member INT,
+  base_model TEXT, data_hash TEXT, code_hash TEXT, PRIMARY KEY (round, member)
+);
+CREATE TABLE claimed_training (   -- keys as in `spec`
+  round INT, member INT, key TEXT, value, PRIMARY KEY (round, member, key)
+);

@@ -1,0 +1,90 @@
+"""From a predicate to its verdict. What was not looked at is never called verified."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fedmerit.audit.builtin import Rule
+from fedmerit.audit.database import NEEDS_OF_TABLE, SELF_REPORTED, Database, Note
+from fedmerit.audit.queries import MAX_ROWS, Answer, QueryError, ask
+from fedmerit.chain.types import Kind
+from fedmerit.documents.factsheet import Checked, Place, Verdict
+
+_PLACE_COLUMNS = ("member", "round", "cid", "tx")
+
+
+@dataclass(frozen=True)
+class Verifier:
+    database: Database
+    name_of: Callable[[int], str]
+    not_replayed: dict[Kind, int]
+    """How many finished rounds of each kind the audit was not asked to replay."""
+    to_come: frozenset[str]
+    """The processes that a running task has not reached."""
+
+    def check(self, rule: Rule, origin: Literal["built-in", "spec", "auditor"]) -> Checked:
+        # Only built-in predicates are recomputed, whatever another one calls itself.
+        own = origin == "built-in"
+        found = list(self.database.mismatches[rule.name]) if own else []
+        gaps = list(self.database.gaps[rule.name]) if own else []
+        try:
+            answer = ask(self.database, rule.sql) if rule.sql else Answer([], frozenset())
+        except QueryError as error:
+            answer = Answer([], frozenset())
+            gaps.append(Note(f"its query cannot be run: {error}"))
+        found += map(_note_of, answer.rows)
+        read = {NEEDS_OF_TABLE[table] for table in answer.tables & NEEDS_OF_TABLE.keys()}
+        gaps += (gap for need in sorted(read.union(rule.needs)) for gap in self.database.gaps[need])
+        # A custom query may have found its rows only because others are missing.
+        failed = bool(found) and (own or not gaps)
+        verdict, why = self._verdict(rule, failed, gaps, bool(read.intersection(SELF_REPORTED)))
+        return Checked(
+            name=rule.name,
+            process=rule.process,
+            question=rule.question,
+            origin=origin,
+            query=rule.sql,
+            verdict=verdict,
+            why=why,
+            counter_examples=self._places(found),
+            unchecked=self._places(list(dict.fromkeys(gaps))),
+        )
+
+    def _verdict(
+        self, rule: Rule, failed: bool, gaps: Sequence[Note], self_reported: bool
+    ) -> tuple[Verdict, str]:
+        if failed:
+            return "failed", "There are counter-examples."
+        if gaps:
+            return "not checkable", "Something that it rests on could not be read."
+        if rule.replays is not None and (count := self.not_replayed.get(rule.replays)):
+            return "not checkable", f"It takes a replay, and {count} round(s) were not replayed."
+        if rule.process in self.to_come or rule.name in self.to_come:
+            return "not checkable", "The task has not come to that step."
+        if self_reported:
+            return "self-attested", "Members' signed claims agree, but nobody else saw their data."
+        if rule.query:
+            return "verified", "The task's records hold no counter-example."
+        return "verified", "The audit worked it out again, and got the same."
+
+    def _places(self, notes: Sequence[Note]) -> tuple[Place, ...]:
+        return tuple(
+            Place(
+                member=None if note.member is None else self.name_of(note.member),
+                round=note.round,
+                detail=note.detail,
+                cid=note.cid,
+                transaction=note.tx,
+            )
+            for note in notes[:MAX_ROWS]
+        )
+
+
+def _note_of(row: dict[str, Any]) -> Note:
+    """Columns with the tables' names for who, when and where are taken as such."""
+    kinds = {"member": int, "round": int, "cid": str, "tx": str}
+    place = {name: row[name] for name in _PLACE_COLUMNS if type(row.get(name)) is kinds[name]}
+    rest = {name: value for name, value in row.items() if name not in place and value is not None}
+    detail = str(rest.pop("detail", ""))
+    parts = [detail, *(f"{name} = {value}" for name, value in rest.items())]
+    return Note("; ".join(filter(None, parts))[:1000] or "a counter-example", **place)

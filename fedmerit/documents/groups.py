@@ -6,8 +6,6 @@ from numpy.typing import NDArray
 from fedmerit.documents.schema import CategoryColumn, Schema, name_key, value_key
 
 MAX_GROUPS = 1000
-NO_GROUP = -1
-"""For a row whose value is missing or unlisted."""
 
 _MAX_LISTED = 20
 
@@ -30,13 +28,15 @@ class Groups:
                 f"groups take 2 to {MAX_GROUPS:,} categories, and {name!r} has {column.width:,}; "
                 "use another column"
             )
-        self.names = column.categories
         self.features = slice(start, start + column.width)
 
     def of(self, x: NDArray[np.float32]) -> NDArray[np.int64]:
-        """For each encoded row, an index into `names`, or `NO_GROUP`."""
+        """For each encoded row, the index of its category, or -1 if it is missing or unlisted."""
         flags = x[:, self.features]
-        return np.where(flags.any(axis=1), flags.argmax(axis=1), NO_GROUP)
+        return np.where(flags.any(axis=1), flags.argmax(axis=1), -1)
+
+    def rows_of_each(self, x: NDArray[np.float32]) -> list[NDArray[np.intp]]:
+        return [np.flatnonzero(flags) for flags in x[:, self.features].T]
 
 
 def class_index(schema: Schema, name: str) -> int:

@@ -66,6 +66,11 @@ class PostProcessing(Record):
         """What the method does and does not guarantee."""
         return _METHODS[self.method].guarantee
 
+    @property
+    def shifts_groups(self) -> bool:
+        """The method gives each category of `column` an offset in the model's outputs."""
+        return "column" in _METHODS[self.method].settings
+
     @field_validator("method")
     @classmethod
     def _known(cls, method: str) -> str:

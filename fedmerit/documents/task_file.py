@@ -19,6 +19,13 @@ from fedmerit.errors import InputError
 
 _WIDTH = 100
 _FORMAT = TaskFile.model_fields["format"].default
+_POST_PROCESSING = """
+# A checked last step, if you want one. The methods are "gaussian_noise" (with std), "fine_tuning"
+# (with data and steps), "demographic_parity" and "equal_opportunity" (with column and favoured).
+# [post_processing]
+# method = "gaussian_noise"
+# std = 0.01
+"""
 
 
 def read_task_file(path: Path, changes: Mapping[str, object] | None = None) -> TaskFile:
@@ -66,7 +73,8 @@ def render_task_file(task: TaskFile) -> str:
     document.add(tomlkit.comment("A fedmerit task. Members agree to all of it when they join."))
     document.add(tomlkit.nl())
     _fill(document, task)
-    return document.as_string()
+    is_open_to_it = task.post_processing is None and task.ctfl is None
+    return document.as_string() + (_POST_PROCESSING if is_open_to_it else "")
 
 
 def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:

@@ -7,11 +7,13 @@ from fedmerit.examination.base import Examination
 from fedmerit.examination.case import Case
 from fedmerit.examination.closing import ClosingExamination
 from fedmerit.examination.desk import Desk
+from fedmerit.examination.post_processing import PostExamination
 from fedmerit.examination.training import TrainingExamination
 
 EXAMINATIONS: dict[Kind, type[Examination[Any]]] = {
     Kind.TRAINING: TrainingExamination,
     Kind.CLOSING: ClosingExamination,
+    Kind.POST_PROCESSING: PostExamination,
 }
 
 

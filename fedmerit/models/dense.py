@@ -2,10 +2,15 @@
 
 from collections import OrderedDict
 from math import prod
+from typing import Any
 
-from torch import nn
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from fedmerit.documents.groups import Groups
 from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import Tensors
 
 
 def linear(plan: Plan) -> nn.Module:
@@ -24,4 +29,36 @@ def _dense(plan: Plan, hidden: tuple[int, ...]) -> nn.Module:
         layers[f"relu{number}"] = nn.ReLU()
         inputs = width
     layers["output"] = nn.Linear(inputs, len(plan.data.classes))
+    if hidden and (features := _shifted_features(plan)):
+        return _WithGroupWeights(layers, features)
     return nn.Sequential(layers)
+
+
+def weights_by_group(plan: Plan, model: Tensors) -> NDArray[Any]:
+    """A view of what each group adds to each class's output, in a plan that shifts groups."""
+    if "output.by_group" in model:
+        return model["output.by_group"]
+    return model["output.weight"][:, _shifted_features(plan)]
+
+
+def _shifted_features(plan: Plan) -> slice | None:
+    post = plan.post_processing
+    if post and post.column and post.shifts_groups:
+        return Groups(plan.data, post.column).features
+    return None
+
+
+class _WithGroupWeights(nn.Sequential):
+    """One column also reaches the outputs directly, so that a threshold can live in weights."""
+
+    def __init__(self, layers: OrderedDict[str, nn.Module], features: slice) -> None:
+        super().__init__(layers)
+        self._features = features
+        shape = (len(self.get_parameter("output.bias")), features.stop - features.start)
+        layers["output"].register_parameter("by_group", nn.Parameter(torch.zeros(shape)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        shifts = x[:, self._features] @ self.get_parameter("output.by_group").T
+        for layer in self:
+            x = layer(x)
+        return x + shifts

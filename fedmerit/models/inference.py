@@ -50,6 +50,15 @@ class Predictor:
         outputs = [self._network(batch.to(self._dtype)) for batch in self._batches]
         return torch.cat(outputs).cpu().numpy()
 
+    @torch.no_grad()
+    def write_output_inputs(self, out: NDArray[Any]) -> None:
+        """What the output layer of `like` is given, for each row."""
+        assert isinstance(self._network, torch.nn.Sequential)
+        body, start = self._network[:-1], 0
+        for batch in self._batches:
+            out[start : start + len(batch)] = body(batch.to(self._dtype)).cpu().numpy()
+            start += len(batch)
+
 
 def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))

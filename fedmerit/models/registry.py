@@ -47,6 +47,11 @@ def layout(plan: Plan) -> Tensors:
     }
 
 
+def parameter_names(plan: Plan) -> list[str]:
+    """The tensors that are trained, as opposed to statistics and counters."""
+    return [name for name, _ in _skeleton(plan).named_parameters()]
+
+
 def load_network(plan: Plan, tensors: Tensors, device: str) -> nn.Module:
     """A network that holds a copy of `tensors`."""
     # TF32 keeps 10 bits, so a judge on a GPU would disagree with one on a CPU.

@@ -18,6 +18,7 @@ from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import check_model, first_model
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
 from fedmerit.tasks.sealing import seal
+from fedmerit.trainer.post.registry import method_of
 
 _GAS_TO_CREATE = 800_000
 
@@ -29,18 +30,27 @@ class Draft:
     plan: TaskFile
     validation: Rows
     test: Rows | None = None
+    tuning: Rows | None = None
 
     @classmethod
     def read(cls, plan: TaskFile, folder: Path) -> Self:
         check_model(plan)
         test = _read_rows(folder / plan.test, plan) if plan.test else None
-        return cls(plan, _read_rows(folder / plan.validation, plan), test)
+        tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None
+        validation = _read_rows(folder / plan.validation, plan)
+        if plan.post_processing:
+            method_of(plan, validation, tuning).check_inputs()
+        return cls(plan, validation, test, tuning)
 
 
 def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
     plan = draft.plan
+    agreed = {key: getattr(plan, key) for key in Plan.model_fields}
+    if tuning := rows_to_bytes(draft.tuning) if draft.tuning else None:
+        named = {"data": cid_of(tuning)}
+        agreed["post_processing"] = agreed["post_processing"].model_copy(update=named)
     spec = Spec(
-        **{key: getattr(plan, key) for key in Plan.model_fields},
+        **agreed,
         validation=cid_of(validation := rows_to_bytes(draft.validation)),
         first_model=cid_of(model := tensors_to_bytes(first_model(plan, draft.validation))),
         test_seal=seal(draft.test, sender).hex() if draft.test else None,
@@ -49,8 +59,9 @@ def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, st
     purpose = "the budget with the test set's bond" if terms.seal_bond else "the budget"
     token.require(sender.address, terms.budget + terms.seal_bond, purpose)
     sender.require_gas(_GAS_TO_CREATE)
-    for content in (validation, model, spec):
-        store.publish(content)
+    for content in (validation, tuning, model, spec):
+        if content:
+            store.publish(content)
     return factory.create(sender, terms)
 
 
@@ -59,6 +70,6 @@ def _read_rows(path: Path, plan: Plan) -> Rows:
     if rows.x.nbytes + rows.y.nbytes >= MAX_ROWS_BYTES:
         raise InputError(
             f"{path} takes over {MAX_ROWS_BYTES:,} bytes once encoded, which is the limit for a "
-            "validation or test set. A few thousand rows are enough."
+            "validation, test or fine-tuning set. A few thousand rows are enough."
         )
     return rows

@@ -8,6 +8,7 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.types import Ballot, Claim, Ending, Kind, Outcome, Phase, words
 from fedmerit.chain.waiting import ENDINGS, Names, describe_stop, title_of
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
 from fedmerit.errors import MalformedError, UnavailableError
@@ -19,6 +20,12 @@ _OUTCOMES = {
     Outcome.NO_QUORUM: "had too few updates",
     Outcome.VOID: "is void after three attempts",
     Outcome.UNFINISHED: "was not finished",
+}
+_POST_MEASURES = {
+    "accuracy": ".1%",
+    "loss": ".4f",
+    "demographic_parity_difference": ".3f",
+    "equal_opportunity_difference": ".3f",
 }
 _MAJORITIES = {
     Ballot.UPHOLD: "the challenge is upheld",
@@ -91,11 +98,11 @@ class Narrator:
         if event["outcome"] != Outcome.FINISHED:
             return f" {_OUTCOMES[Outcome(event['outcome'])]}."
         kind = self._task.terms.kind_of(event["round"])
-        if kind == Kind.POST_PROCESSING:
-            return " is final, and its model is now the task's."
         cid = cid_from_digest(event["report"])
         report: Report | TraceReport
         try:
+            if kind == Kind.POST_PROCESSING:
+                return f": {_changes(self._store.document(PostReport, cid))}."
             if kind == Kind.CLOSING:
                 report = self._store.document(TraceReport, cid)
                 result = f"traced the rows of {len(report.entries)} members"
@@ -110,3 +117,13 @@ class Narrator:
             if entry.left_out
         )
         return f": {result}.{left_out}"
+
+
+def _changes(report: PostReport) -> str:
+    before, after = report.before, report.after
+    changes = [
+        f"{name.replace('_', ' ')} {after[name]:{form}} (was {before[name]:{form}})"
+        for name, form in _POST_MEASURES.items()
+        if name in after
+    ]
+    return f"validation {', '.join(changes)}"

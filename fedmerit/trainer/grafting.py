@@ -13,6 +13,7 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models.rules.conditions import Conditions
 from fedmerit.models.rules.network import BOUNDS, PRIOR, THRESHOLD, layer_names
+from fedmerit.trainer.reweighing import WeightedLoss
 
 _EPSILON = 1e-4
 """Far above Adam's usual one, or a member with a single class takes full steps on no evidence."""
@@ -45,14 +46,14 @@ def graft(
     public_prior = torch.tensor(model[PRIOR], device=device)
     # A class that the member lacks is ruled out, or training would go on and on against it.
     own_prior = torch.tensor(np.bincount(rows.y, minlength=len(bias)), device=device).log()
+    loss_of = WeightedLoss(plan, rows)
     for step in range(steps):
         batch = next(batches)
         truth = torch.from_numpy(conditions.truth(rows.x[batch])).to(device, torch.float32)
         outputs = functional.linear(_activations(truth, layers, soft_and), weight, bias)
         # The member's own class frequencies are given, so that its skew is nothing to learn.
         logits = own_prior + (outputs - public_prior) / (1 - training.caution)
-        loss = functional.cross_entropy(logits, torch.from_numpy(rows.y[batch]).to(device))
-        gradients = torch.autograd.grad(loss, parameters)
+        gradients = torch.autograd.grad(loss_of(logits, batch), parameters)
         rate = training.learning_rate * (1 - _FALL * step / steps)
         with torch.no_grad():
             for layer, gradient in zip(layers, gradients, strict=False):

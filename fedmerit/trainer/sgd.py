@@ -16,6 +16,7 @@ from fedmerit.errors import InputError
 from fedmerit.models.first import log_prior
 from fedmerit.models.registry import load_network, tensors_of
 from fedmerit.trainer.grafting import graft
+from fedmerit.trainer.reweighing import WeightedLoss
 
 _MAX_GRADIENT = 1.0
 """Gradients are cut to this length, so that an outlier or a wide table cannot derail a round."""
@@ -37,12 +38,13 @@ def train(
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
     prior = torch.tensor(log_prior(plan, rows), dtype=torch.float32, device=device)
+    loss_of = WeightedLoss(plan, rows)
     for step in range(steps):
         batch = next(batches)
-        x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
+        x = torch.from_numpy(rows.x[batch]).to(device)
         # Fitting outputs that are stretched away from the prior leaves the model's own short.
         logits = prior.lerp(network(x), 1 / (1 - training.caution))
-        gradients = torch.autograd.grad(nn.functional.cross_entropy(logits, y), parameters)
+        gradients = torch.autograd.grad(loss_of(logits, batch), parameters)
         # Ending on small steps keeps the last batches' noise out of the member's score.
         rate = training.learning_rate * (1 - step / steps)
         _descend(parameters, gradients, velocities, rate, training)

@@ -1,0 +1,1 @@
+"""The methods that change a trained model in the post-processing round."""

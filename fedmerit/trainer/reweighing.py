@@ -1,0 +1,42 @@
+"""Reweighing, after Kamiran and Calders.
+
+See their "Data preprocessing techniques for classification without discrimination".
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, from_numpy
+from torch.nn import functional
+
+from fedmerit.documents.groups import Groups
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Plan
+
+
+class WeightedLoss:
+    """A batch's cross-entropy, with each row weighed as the spec says."""
+
+    def __init__(self, plan: Plan, rows: Rows) -> None:
+        self._labels = rows.y
+        self._weights = row_weights(plan, rows, plan.reweigh) if plan.reweigh else None
+
+    def __call__(self, logits: Tensor, batch: NDArray[np.int64]) -> Tensor:
+        labels = from_numpy(self._labels[batch]).to(logits.device)
+        if self._weights is None:
+            return functional.cross_entropy(logits, labels)
+        losses = functional.cross_entropy(logits, labels, reduction="none")
+        return (losses * from_numpy(self._weights[batch]).to(logits.device)).mean()
+
+
+def row_weights(plan: Plan, rows: Rows, column: str) -> NDArray[np.float32]:
+    """P(group) P(label) / P(group, label). Rows without a group form one more."""
+    groups = Groups(plan.data, column).of(rows.x)
+    pairs = groups * len(plan.data.classes) + rows.y
+    weights = _alike(groups) * _alike(rows.y) / (len(rows) * _alike(pairs))
+    return weights.astype(np.float32)
+
+
+def _alike(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each value, how often it occurs."""
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[index]

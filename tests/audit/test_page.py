@@ -1,0 +1,116 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedmerit.audit.page import render, text
+from fedmerit.audit.page.charts import BOTTOM, LEFT, RIGHT, TOP, charts
+from fedmerit.audit.page.confusion import matrix
+from fedmerit.audit.page.tree import MOST_PRINTED_ROUNDS, tree
+from tests.audit import sheets
+
+ROUND = sheets.sheet().facts.rounds[0]
+
+
+def measured(accuracies):
+    measures = [{} if value is None else {"accuracy": value} for value in accuracies]
+    return [
+        ROUND.model_copy(update={"number": number, "measures": each})
+        for number, each in enumerate(measures, 1)
+    ]
+
+
+def test_rendering_needs_no_torch():
+    program = "import sys, fedmerit.audit.page; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_every_hash_document_and_transaction_of_the_sheet_is_on_the_page():
+    sheet = sheets.failed(rounds=60)
+    codes = re.compile(r"bafybei[a-z2-7]{52}|[0-9a-f]{40,64}")
+    assert set(codes.findall(render(sheet))) == set(codes.findall(sheet.model_dump_json()))
+
+
+def test_the_page_grows_no_faster_than_the_rounds():
+    small, large = (len(render(sheets.sheet(rounds=rounds))) for rounds in (100, 1000))
+    assert large < 10 * small
+
+
+def test_a_sheet_with_every_optional_fact_missing_shows_no_python_words():
+    def emptied(record):
+        changes = {}
+        for name, field in type(record).model_fields.items():
+            value = getattr(record, name)
+            if hasattr(value, "model_copy"):
+                changes[name] = emptied(value)
+            elif isinstance(value, tuple) and value and hasattr(value[0], "model_copy"):
+                changes[name] = tuple(map(emptied, value))
+            elif "None" in str(field.annotation) and name != "settings":
+                changes[name] = None
+            elif isinstance(value, dict):
+                changes[name] = {}
+        return record.model_copy(update=changes)
+
+    page = render(emptied(sheets.failed()))
+    assert "nothing to chart" in page
+    assert "None" not in page
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=40))
+def test_every_point_lies_in_its_chart_and_better_is_higher(accuracies):
+    (chart,) = charts(measured(accuracies))
+    assert all(LEFT <= point.x <= RIGHT and TOP <= point.y <= BOTTOM for point in chart.points)
+    heights = [point.y for point in sorted(chart.points, key=lambda point: point.value)]
+    assert heights == sorted(heights, reverse=True)
+    assert 2 <= len(chart.percent_ticks) <= 7
+    assert all(0 <= percent <= 100 for percent in chart.percent_ticks)
+
+
+def test_a_point_is_level_with_the_tick_of_its_value():
+    (chart,) = charts(measured([0.5, 0.7, 0.9]))
+    assert (chart.points[1].x, chart.points[1].y) == (chart.x_ticks[2], chart.percent_ticks[70])
+
+
+def test_the_line_breaks_at_a_round_that_was_not_measured():
+    (chart,) = charts(measured([0.5, 0.6, None, 0.8, 0.9]))
+    assert re.findall("[ML]", chart.path) == ["M", "L", "M", "L"]
+
+
+def test_each_class_has_its_precision_and_recall():
+    grid = matrix(["a", "b", "c"], [(0, 0, 6), (0, 1, 2), (1, 1, 2)])
+    assert [(each.precision, each.recall) for each in grid.classes] == [
+        (1, 0.75),
+        (0.5, 1),
+        (None, None),
+    ]
+    assert [(truth.name, answer.name, rows) for truth, answer, rows in grid.mistakes] == [
+        ("a", "b", 2)
+    ]
+
+
+def test_a_long_task_prints_its_ends_and_the_rounds_that_failed():
+    assert tree(sheets.failed(rounds=200, at=(77,))).printed == {1, 2, 77, 200, 201}
+    many = tree(sheets.failed(rounds=200, at=range(100, 120))).printed
+    assert len(many - {201}) == MOST_PRINTED_ROUNDS
+    assert {1, 100, 200} <= many
+
+
+@pytest.mark.parametrize(
+    ("exact", "shown"),
+    [
+        ("1000", "1000"),
+        ("12.5", "12.5"),
+        ("3.99999", "3.9999…"),
+        ("0.000000000000000002", "0.000000000000000002"),
+    ],
+)
+def test_an_amount_is_never_rounded_up_or_to_nothing(exact, shown):
+    assert text.amount(exact) == shown
+
+
+def test_replayed_rounds_are_worded_as_runs():
+    assert text.spans([7, 1, 2, 3]) == "1 to 3, 7"
+    assert text.spans(range(1, 41, 2)).endswith("21, 23 and 8 more")

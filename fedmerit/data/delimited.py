@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -117,15 +117,22 @@ class _QuoteError(InputError):
     pass
 
 
+class _WidthError(InputError):
+    pass
+
+
 def _read_body(
     path: Path, text: IO[str], header: _Header, line_count: int
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     shape = (line_count, len(header.names))
     try:
         return _collect(_rows(path, text, header, quotes=True), shape)
-    except _QuoteError:
+    except (_QuoteError, _WidthError) as error:
+        # A lone name shows no separator, so the commas below it may be those of sentences.
+        if len(header.names) == 1 and header.separator != "\t":
+            return _read_body(path, text, replace(header, separator="\t"), line_count)
         # Spreadsheets quote TSV as they do CSV. To other programs a quote is just a character.
-        if header.separator != "\t":
+        if header.separator != "\t" or isinstance(error, _WidthError):
             raise
         return _collect(_rows(path, text, header, quotes=False), shape)
 
@@ -148,6 +155,9 @@ def _rows(
         header_row = next(reader)
         line = header.line + reader.line_num
         for row in reader:
+            spans_lines = header.line + reader.line_num > line + 1
+            if spans_lines and header.separator == "\t" and _holds_two_rows(row, width):
+                raise csv.Error("two stray quotes enclose whole rows")
             if not any(map(_CONTENT.search, row)):
                 if len(row) == width and not gap:
                     gap = line
@@ -167,10 +177,14 @@ def _rows(
         log.warning("%s: skipped rows with no values, the first on line %d", path, gap)
 
 
+def _holds_two_rows(row: list[str], width: int) -> bool:
+    return width > 1 and "\t".join(row).count("\t") >= 2 * (width - 1)
+
+
 def _check_width(path: Path, line: int, row: list[str], header: _Header) -> None:
     width = len(header.names)
     if len(row) < width or any(map(str.strip, row[width:])):
-        raise InputError(
+        raise _WidthError(
             f"{path}, line {line} ({quoted(header.separator.join(row))}) has {len(row):,} "
             f"field(s), and the header on line {header.line} has {width:,}. Mend or delete the "
             f"line; a value that contains {header.separator!r} needs quotes."

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import isnan
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,14 @@ from fedmerit.data.images import pixel_figures
 from fedmerit.data.load import drop_unlabelled
 from fedmerit.data.numbers import is_word, parse_number, read_numbers
 from fedmerit.data.table import MISSING, Table, distinct, listed, quoted
+from fedmerit.data.text import word_count, words_of
 from fedmerit.documents.base import first_problem
 from fedmerit.documents.schema import (
     CategoryColumn,
     Column,
     NumberColumn,
     Schema,
+    TextColumn,
     name_key,
     value_key,
 )
@@ -35,6 +38,11 @@ log = logging.getLogger(__name__)
 MAX_CATEGORIES = 250
 """Of one drafted column. A task file may list more."""
 
+_TEXT_WIDTHS = (256, 512, 1024, 2048, 4096)
+_TEXT_VALUES = 2**26
+"""The most that a drafted text column adds to the validation set, unless at the least width."""
+_TEXTS_SAMPLED = 2000
+_WORDS_OF_A_NAME = 3
 _INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?)?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^(id[\W_]|index$))|[a-z](Id|ID)$")
 _DATE = re.compile(
@@ -47,7 +55,7 @@ class _UnusableError(Exception):
     """A column is left out. The message says what it is."""
 
 
-def infer_schema(path: Path, label: str) -> Schema:
+def infer_schema(path: Path, label: str, *, reads_text: bool = True) -> Schema:
     if not label.strip():
         raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
     table = read_table(path, label, (), labelled=True)
@@ -58,7 +66,7 @@ def infer_schema(path: Path, label: str) -> Schema:
     fields: dict[str, Any] = {"label": label, "classes": _classes(table, label)}
     try:
         if table.images is None:
-            return Schema(**fields, columns=_columns(table, label))
+            return Schema(**fields, columns=_columns(table, label, reads_text))
         return Schema(**fields, image=table.images.shape[1:], pixels=pixel_figures(table.images))
     except ValidationError as error:
         raise InputError(f"{path} cannot be used: {first_problem(error)}.") from None
@@ -129,13 +137,16 @@ def _other_than_classes(counts: Counter[str]) -> str | None:
     return "continuous" if len(counts) > 20 and (seldom_repeats or scattered) else None
 
 
-def _columns(table: Table, label: str) -> tuple[Column, ...]:
+def _columns(table: Table, label: str, reads_text: bool) -> tuple[Column, ...]:
     columns, left_out = [], []
     for place, name in enumerate(table.names, start=1):
         if name_key(name) == name_key(label):
             continue
         try:
-            columns.append(_column(table, name))
+            column = _column(table, name)
+            if isinstance(column, TextColumn) and not reads_text:
+                raise _UnusableError("is free text (--model linear or mlp can read it)")
+            columns.append(column)
         except _UnusableError as reason:
             left_out.append(f"column {quoted(name) if name else place}, which {reason}")
             log.warning("%s: left out %s", table.path, left_out[-1])
@@ -159,7 +170,10 @@ def _column(table: Table, name: str) -> Column:
         spellings = _spellings(table.cells(name))
         if _are_numbers_with_slips(spellings):
             raise
-        return _category_column(table, name, _values(spellings))
+        counts = _values(spellings)
+        if _is_free_text(name, counts):
+            return _text_column(table, name, counts)
+        return _category_column(table, name, counts)
     present = numbers[np.isfinite(numbers)]
     if not len(present):
         raise _UnusableError("has no values")
@@ -191,6 +205,25 @@ def _are_numbers_with_slips(spellings: Counter[str]) -> bool:
     return len(spellings) - len(words) > 10 or in_words <= max(rows / 50, 1)
 
 
+def _is_free_text(name: str, counts: Counter[str]) -> bool:
+    """Too varied for categories, and longer than a name or a code."""
+    if _ID_NAME.search(name) or len(counts) <= min(counts.total() / 2, MAX_CATEGORIES):
+        return False
+    return fmean(map(word_count, _sample(counts))) > _WORDS_OF_A_NAME
+
+
+def _text_column(table: Table, name: str, counts: Counter[str]) -> TextColumn:
+    """With room for the words that members have and the validation set lacks."""
+    words = len({word for text in _sample(counts) for word in words_of(text)})
+    most = min(8 * words, _TEXT_VALUES // len(table))
+    fitting = (width for width in _TEXT_WIDTHS if width <= most)
+    return TextColumn(name=name, width=max(fitting, default=_TEXT_WIDTHS[0]))
+
+
+def _sample(counts: Counter[str]) -> list[str]:
+    return list(counts)[:: len(counts) // _TEXTS_SAMPLED + 1]
+
+
 def _category_column(table: Table, name: str, counts: Counter[str]) -> CategoryColumn:
     rows = counts.total()
     if sum(count for text, count in counts.items() if _DATE.fullmatch(name_key(text))) > rows / 2:
@@ -202,8 +235,7 @@ def _category_column(table: Table, name: str, counts: Counter[str]) -> CategoryC
     if seldom_repeats or len(counts) == rows >= 10 or (named_id and len(counts) > MAX_CATEGORIES):
         if mostly_numbers:
             raise _UnusableError(f"mixes numbers with text such as {listed(words, 3)}")
-        wordy = sum(text.count(" ") for text in counts) > 2 * len(counts)
-        raise _UnusableError("looks like free text" if wordy else "looks like an identifier")
+        raise _UnusableError("looks like an identifier")
     start = f"{table.path}: column {quoted(name)}"
     if len(counts) > MAX_CATEGORIES:
         log.warning("%s keeps the commonest %d of %d values", start, MAX_CATEGORIES, len(counts))

@@ -14,8 +14,16 @@ from fedmerit.data.files import read_table, reading
 from fedmerit.data.images import encode_images
 from fedmerit.data.numbers import read_numbers
 from fedmerit.data.table import MISSING, Table, distinct, listed, nearest, quoted
+from fedmerit.data.text import hash_into
 from fedmerit.documents.rows import Rows
-from fedmerit.documents.schema import CLIP, CategoryColumn, NumberColumn, Schema, value_key
+from fedmerit.documents.schema import (
+    CLIP,
+    CategoryColumn,
+    NumberColumn,
+    Schema,
+    TextColumn,
+    value_key,
+)
 from fedmerit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -92,7 +100,8 @@ def _encode(table: Table, schema: Schema) -> NDArray[np.float32]:
     if len(table) * features > MAX_ENCODED_VALUES:
         raise InputError(
             f"{table.path}: {len(table):,} rows of {features:,} features are over the limit of "
-            f"{MAX_ENCODED_VALUES:,} values. Use fewer rows, columns or categories."
+            f"{MAX_ENCODED_VALUES:,} values. Use fewer rows, columns or categories, or a "
+            "smaller width for text."
         )
     if table.images is not None:
         return encode_images(table.path, table.images, schema)
@@ -101,6 +110,8 @@ def _encode(table: Table, schema: Schema) -> NDArray[np.float32]:
     for column in schema.columns:
         if isinstance(column, NumberColumn):
             x[:, start] = _standardised(table, column)
+        elif isinstance(column, TextColumn):
+            _hash_words(table, column, x[:, start : start + column.width])
         else:
             indexes = _categories(table, column)
             rows = np.flatnonzero(indexes >= 0)
@@ -124,6 +135,12 @@ def _standardised(table: Table, column: NumberColumn) -> NDArray[np.float64]:
         )
     values[np.isnan(values)] = 0
     return values.clip(-CLIP, CLIP, out=values)
+
+
+def _hash_words(table: Table, column: TextColumn, out: NDArray[np.float32]) -> None:
+    hash_into(out, table.cells(column.name))
+    if not out.any():
+        log.warning("%s: column %s has no words", table.path, quoted(column.name))
 
 
 def _categories(table: Table, column: CategoryColumn) -> NDArray[np.int64]:

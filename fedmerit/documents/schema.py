@@ -84,14 +84,27 @@ class CategoryColumn(_Named):
         return categories
 
 
+class TextColumn(_Named):
+    """Each different word of a text is hashed into one of `width` features."""
+
+    width: int = Field(ge=1, le=MAX_FEATURES)
+
+    @property
+    def encoding(self) -> str:
+        return f"hash its words into {self.width} inputs"
+
+
 def _kind_of(column: object) -> str:
-    if isinstance(column, dict):
-        return "number" if "mean" in column or "scale" in column else "category"
-    return "number" if isinstance(column, NumberColumn) else "category"
+    fields = dict(column) if isinstance(column, dict | Record) else {}
+    if "mean" in fields or "scale" in fields:
+        return "number"
+    return "text" if "width" in fields else "category"
 
 
 Column = Annotated[
-    Annotated[NumberColumn, Tag("number")] | Annotated[CategoryColumn, Tag("category")],
+    Annotated[NumberColumn, Tag("number")]
+    | Annotated[CategoryColumn, Tag("category")]
+    | Annotated[TextColumn, Tag("text")],
     Discriminator(_kind_of),
 ]
 
@@ -114,7 +127,8 @@ class Schema(Record):
         (),
         description="The model's inputs. Delete a line to leave a column out. A number becomes "
         "(value - mean) / scale, and a missing one counts as the mean. Each category is an input "
-        "of its own, and a missing or unlisted value sets none: add any that members have.",
+        "of its own, and a missing or unlisted value sets none: add any that members have. "
+        "The words of a text are hashed into `width` inputs.",
     )
 
     @property

@@ -18,7 +18,7 @@ def draft_task(
     """For a task file that will lie in `folder`."""
     if test and kind != RULE_MODEL:
         raise InputError(f"Only CTFL uses a test set. Add --model {RULE_MODEL}, or drop --test.")
-    schema = infer_schema(validation, label)
+    schema = infer_schema(validation, label, reads_text=kind != RULE_MODEL)
     model, training, scoring, rounds = suggest(schema, len(load_rows(validation, schema)), kind)
     if test:
         load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it

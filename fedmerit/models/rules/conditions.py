@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.learning import DEFAULT_BOUNDS
-from fedmerit.documents.schema import CLIP, Column, NumberColumn, Schema
+from fedmerit.documents.schema import CLIP, CategoryColumn, NumberColumn, Schema
 from fedmerit.documents.spec import Plan
 
 
@@ -19,7 +19,7 @@ class Partition:
     category, and a last one for missing and unlisted values.
     """
 
-    column: Column
+    column: NumberColumn | CategoryColumn
     features: NDArray[np.int64]
     thresholds: NDArray[np.float32]
     """Condition i holds where the encoded row's `features[i]` is above `thresholds[i]`."""
@@ -101,7 +101,7 @@ def _partitions(schema: Schema, bounds: NDArray[np.float32]) -> Iterator[Partiti
             used = cuts < CLIP
             yield Partition(column, np.full(used.sum(), feature), cuts[used], slot + places[used])
             slot += len(row)
-        else:
+        elif isinstance(column, CategoryColumn):
             each = np.arange(column.width)
             yield Partition(column, feature + each, np.zeros(len(each), np.float32), slot + each)
             slot += column.width

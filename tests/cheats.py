@@ -35,7 +35,7 @@ def _alter_report(change):
         return change(evaluate(examination))
 
 
-def _alter_table(change):
+def alter_table(change):
     """A careful forgery: all else in the report follows from the altered table."""
 
     @wrap(evaluation, "derive")
@@ -57,7 +57,7 @@ def inflate_score(friend=1):
 
 def forge_table_entry():
     """The first trainer alone is said to leave no loss at all."""
-    _alter_table(lambda mix, utility: 0 if mix == Mix("plain", 0b1) else utility)
+    alter_table(lambda mix, utility: 0 if mix == Mix("plain", 0b1) else utility)
 
 
 def pick_wrong_coalition():
@@ -79,7 +79,7 @@ def measure_off(tolerances):
         step = round(tolerances * LOSS_TOLERANCE * (SCORE_ONE - utility))
         return utility + step * (mix == Mix("plain", 0b1))
 
-    _alter_table(change)
+    alter_table(change)
 
 
 def leave_out(rival, kind="unavailable"):

@@ -1,21 +1,18 @@
-"""The ERC-20 that a task pays in, and amounts of it."""
+"""The ERC-20 that a task pays in."""
 
-from decimal import Decimal
-from fractions import Fraction
 from functools import cached_property
 from typing import Self
 
 from eth_typing import ChecksumAddress
 
+from fedmerit.chain.amounts import Amounts
 from fedmerit.chain.connection import Chain, parse_address
 from fedmerit.chain.contract import Contract
 from fedmerit.chain.sender import Sender
-from fedmerit.errors import FedmeritError, InputError
-
-_MAX_UNITS = 2**112 - 1
+from fedmerit.errors import FedmeritError
 
 
-class Token(Contract):
+class Token(Contract, Amounts):
     ARTIFACT = "RewardToken"
 
     @classmethod
@@ -27,23 +24,6 @@ class Token(Contract):
     @cached_property
     def decimals(self) -> int:
         return int(self.read("decimals"))
-
-    def units(self, tokens: Decimal) -> int:
-        """Whole tokens as the contract's integer."""
-        # The magnitude comes first, since 1e999999999 would take long to write out.
-        if tokens.is_finite() and abs(tokens.adjusted()) < 100:
-            units = Fraction(tokens) * 10**self.decimals
-            if 0 <= units <= _MAX_UNITS and units.denominator == 1:
-                return int(units)
-        raise InputError(
-            f"{tokens} is not an amount of this token: it takes 0 to {self.text(_MAX_UNITS)}, with "
-            f"at most {self.decimals} decimal places."
-        )
-
-    def text(self, units: int) -> str:
-        """The exact number of whole tokens."""
-        whole, part = divmod(units, 10**self.decimals)
-        return f"{whole}.{part:0{self.decimals}}".rstrip("0").rstrip(".")
 
     def balance(self, owner: ChecksumAddress) -> int:
         return int(self.read("balanceOf", owner))

@@ -1,6 +1,7 @@
 """The closing round: members report activations, one judge traces them, and the others check."""
 
-from collections.abc import Iterator, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,14 +57,19 @@ class ClosingInputs:
 
 
 def activations_to_report(
-    plan: Plan, model: Tensors, model_cid: str, rows: Rows, member: int
+    plan: Plan,
+    model: Tensors,
+    model_cid: str,
+    rows: Rows,
+    member: int,
+    random_bytes: Callable[[int], bytes] = secrets.token_bytes,
 ) -> bytes:
     """With an epsilon, each call draws afresh and spends it again: publish one result only."""
     if len(rows) > MAX_REPORTED_ROWS:
         raise InputError(f"at most {MAX_REPORTED_ROWS:,} rows can be traced; use fewer")
     fired, labels = ruleset_of(plan, model).activations(rows.x), rows.y
     if (epsilon := _settings(plan).epsilon) is not None:
-        fired, labels = randomised(fired, labels, len(plan.data.classes), epsilon)
+        fired, labels = randomised(fired, labels, len(plan.data.classes), epsilon, random_bytes)
     content = activations_to_bytes(Patterns.of(fired, labels), member, model_cid)
     if len(content) > MAX_ACTIVATIONS_BYTES:
         raise InputError(

@@ -43,25 +43,34 @@ class Draft:
         return cls(plan, validation, test, tuning)
 
 
-def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
-    plan = draft.plan
+def spec_of(
+    plan: Plan, validation: Rows, tuning: Rows | None, test_seal: str | None = None
+) -> tuple[Spec, list[bytes]]:
+    """The spec, and the content that it names."""
     agreed = {key: getattr(plan, key) for key in Plan.model_fields}
-    if tuning := rows_to_bytes(draft.tuning) if draft.tuning else None:
-        named = {"data": cid_of(tuning)}
+    contents = [rows_to_bytes(validation), tensors_to_bytes(first_model(plan, validation))]
+    if tuning:
+        contents.append(rows_to_bytes(tuning))
+        named = {"data": cid_of(contents[-1])}
         agreed["post_processing"] = agreed["post_processing"].model_copy(update=named)
     spec = Spec(
         **agreed,
-        validation=cid_of(validation := rows_to_bytes(draft.validation)),
-        first_model=cid_of(model := tensors_to_bytes(first_model(plan, draft.validation))),
-        test_seal=seal(draft.test, sender).hex() if draft.test else None,
+        validation=cid_of(contents[0]),
+        first_model=cid_of(contents[1]),
+        test_seal=test_seal,
     )
+    return spec, contents
+
+
+def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
+    test_seal = seal(draft.test, sender).hex() if draft.test else None
+    spec, contents = spec_of(draft.plan, draft.validation, draft.tuning, test_seal)
     terms = terms_of(spec, cid_of(spec.to_bytes()), token)
     purpose = "the budget with the test set's bond" if terms.seal_bond else "the budget"
     token.require(sender.address, terms.budget + terms.seal_bond, purpose)
     sender.require_gas(_GAS_TO_CREATE)
-    for content in (validation, tuning, model, spec):
-        if content:
-            store.publish(content)
+    for content in (*contents, spec.to_bytes()):
+        store.publish(content)
     return factory.create(sender, terms)
 
 

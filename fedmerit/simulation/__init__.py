@@ -1,0 +1,1 @@
+"""Federations in memory, with no chain and no IPFS: `simulate` and `study`."""

@@ -1,0 +1,40 @@
+"""Ways to spoil a member's rows. Each returns new rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.documents.rows import Rows
+
+
+def add_feature_noise(rows: Rows, std: float, generator: np.random.Generator) -> Rows:
+    """Gaussian, on every encoded input."""
+    noise = generator.standard_normal(rows.x.shape, np.float32)
+    return Rows(rows.x + np.float32(std) * noise, rows.y)
+
+
+def randomise_labels(
+    rows: Rows, share: float, classes: int, generator: np.random.Generator
+) -> Rows:
+    """That share of the rows gets any label, which may be the right one."""
+    y, chosen = rows.y.copy(), _some(rows, share, generator)
+    y[chosen] = generator.integers(classes, size=len(chosen))
+    return Rows(rows.x, y)
+
+
+def flip_labels(rows: Rows, share: float, classes: int, generator: np.random.Generator) -> Rows:
+    """That share of the rows gets the next class, so with two classes the other one."""
+    y, chosen = rows.y.copy(), _some(rows, share, generator)
+    y[chosen] = (y[chosen] + 1) % classes
+    return Rows(rows.x, y)
+
+
+def replicate(rows: Rows, share: float, generator: np.random.Generator) -> Rows:
+    """Copies of that share of the rows are added. With a share of 2, each is there three times."""
+    whole, part = divmod(share, 1)
+    everything = np.tile(np.arange(len(rows)), 1 + int(whole))
+    kept = np.concatenate([everything, _some(rows, part, generator)])
+    return Rows(rows.x[kept], rows.y[kept])
+
+
+def _some(rows: Rows, share: float, generator: np.random.Generator) -> NDArray[np.int64]:
+    return generator.permutation(len(rows))[: round(share * len(rows))]

@@ -1,0 +1,227 @@
+"""A task from its first round to its payout, in the contract's order and with the nodes' code."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from fedmerit.chain.amounts import Amounts
+from fedmerit.chain.terms import first_seed, pay_terms_of, trainers_of
+from fedmerit.chain.types import Kind, Score
+from fedmerit.documents.code import code_hash
+from fedmerit.documents.post_report import PostReport
+from fedmerit.documents.report import Report
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Plan, Spec
+from fedmerit.documents.tensors import Tensors, rows_to_bytes
+from fedmerit.documents.terms import Members
+from fedmerit.documents.trace_report import TraceReport
+from fedmerit.documents.update import UpdateClaims, update_to_bytes
+from fedmerit.errors import MalformedError
+from fedmerit.examination.case import Case, Revealed, Ruling
+from fedmerit.examination.desk import Desk
+from fedmerit.examination.registry import examine
+from fedmerit.protocol.closing import activations_to_report
+from fedmerit.protocol.elections import Electorate, Judges, Roles
+from fedmerit.protocol.payouts import BATCH, Ledger
+from fedmerit.simulation.members import Member, Purpose, Turn, generator_for, salt_of
+from fedmerit.simulation.memory import Memory
+from fedmerit.store import Reader
+from fedmerit.tasks.creation import spec_of
+
+TOKEN = Amounts()
+_NO_DATA_HASH = "0" * 64
+
+Draw = Callable[[int], Sequence[int]]
+"""From a round's number to its trainers' ids."""
+OnRound = Callable[[Report, Tensors], None]
+"""Is given each training round's report and the model that follows from it."""
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Members' ids are their positions, from 1."""
+
+    spec: Spec
+    ledger: Ledger
+    model: Tensors
+    model_cid: str
+    accuracy: float
+    """Of the final model, on the validation set."""
+    traces: dict[int, Score]
+    """Each member's score in the closing round, if there was one."""
+    trace_reports: tuple[TraceReport, ...]
+
+    @property
+    def rewards(self) -> list[int]:
+        """In token units, without judges' fees, in the members' order."""
+        return [self.ledger.reward(member + 1) for member in range(self.spec.members.count)]
+
+
+def simulate(
+    plan: Plan,
+    validation: Rows,
+    members: Sequence[Member],
+    *,
+    test: Rows | None = None,
+    tuning: Rows | None = None,
+    device: str = "cpu",
+    on_round: OnRound = lambda report, model: None,
+    draw: Draw | None = None,
+) -> Simulated:
+    """The plan's own count of members is ignored. `draw` replaces the election of trainers."""
+    everyone = Members(count=len(members), minimum=len(members))
+    spec, contents = spec_of(plan.model_copy(update={"members": everyone}), validation, tuning)
+    task = _Task(spec, contents, members, device)
+    for number in range(1, spec.rounds.count + 1):
+        report = task.train(number, draw)
+        on_round(report, task.model)
+        if report.last:
+            break
+    accuracy = task.post_process().after["accuracy"] if spec.post_processing else report.accuracy
+    traced = task.close(test) if spec.ctfl else ()
+    return Simulated(spec, task.ledger, task.model, task.model_cid, accuracy, task.traces, traced)
+
+
+class _Task:
+    """What the contract would hold. Every judge is honest, so one evaluation settles a round."""
+
+    def __init__(
+        self, spec: Spec, contents: Sequence[bytes], members: Sequence[Member], device: str
+    ) -> None:
+        self._spec, self._memory = spec, Memory()
+        for content in contents:
+            self._memory.add(content, pin=True)
+        self._desk = Desk(spec, Reader(self._memory), device)
+        self._members = dict(enumerate(members, start=1))
+        self._electorate = Electorate(first_seed(spec), trainers_of(spec))
+        for member in self._members:
+            self._electorate.add(member, Roles())
+        self.ledger = Ledger(pay_terms_of(spec, TOKEN))
+        self.traces: dict[int, Score] = {}
+        self._last_report: str | None = None
+        # Only a behaviour looks back, and a history grows with every round.
+        self._remembers = any(member.behaviour for member in members)
+        self._history: list[Tensors] = []
+        self._last_updates: dict[int, Tensors] = {}
+        self._adopt(spec.first_model)
+
+    def train(self, number: int, draw: Draw | None) -> Report:
+        judges = self._elect_judges()
+        trainers = draw(number) if draw else self._electorate.elect_trainers(judges)
+        seats = tuple(Revealed(member, self._update(number, member)) for member in trainers)
+        self._reseed(number, trainers)
+        if self._remembers:
+            self._remember(seats)
+        report: Report
+        report, ruling = self._judge(number, Kind.TRAINING, seats)
+        paid = (score.paid for score in ruling.scores)
+        self.ledger.credit_round(judges, dict(zip(trainers, paid, strict=True)))
+        if ruling.last:
+            self.ledger.stopped_in = number
+        self._last_report = ruling.report
+        self._memory.close_round(ruling.report, self.model_cid)
+        return report
+
+    def post_process(self) -> PostReport:
+        self.ledger.credit_post_processing(self._elect_judges())
+        report: PostReport = self._judge(self._spec.rounds.count + 1, Kind.POST_PROCESSING, ())[0]
+        return report
+
+    def close(self, test: Rows | None) -> tuple[TraceReport, ...]:
+        first = self._spec.rounds.count + 1
+        seats = [Revealed(member, self._activations(first, member)) for member in self._members]
+        self._reseed(first, list(self._members))
+        test_set = self._memory.add(rows_to_bytes(test)) if test else None
+        reporters = tuple((seat, self.ledger.training.totals[seat.member]) for seat in seats)
+        reports = []
+        for number, start in enumerate(range(0, len(seats), BATCH), start=first):
+            judges, batch = self._elect_judges(), tuple(seats[start : start + BATCH])
+            report, ruling = self._judge(number, Kind.CLOSING, batch, test_set, reporters)
+            scores = {seat.member: one for seat, one in zip(batch, ruling.scores, strict=True)}
+            paid = {member: score.paid for member, score in scores.items()}
+            self.ledger.credit_batch(judges, paid, last=start + BATCH >= len(seats))
+            self.traces |= scores
+            reports.append(report)
+        return tuple(reports)
+
+    def _elect_judges(self) -> Judges:
+        judges = self._electorate.elect_judges()
+        assert judges, "a plan has two members or more, and all of them verify"
+        return judges
+
+    def _reseed(self, number: int, members: Sequence[int]) -> None:
+        self._electorate.reseed(number, (salt_of(self._spec.seed, number, one) for one in members))
+
+    def _update(self, number: int, member: int) -> str:
+        who, desk = self._members[member], self._desk
+        turn = Turn(
+            plan=self._spec,
+            number=number,
+            member=member,
+            rows=who.rows,
+            validation=desk.validation,
+            model=self.model,
+            history=tuple(self._history),
+            last_updates=self._last_updates,
+            device=desk.device,
+        )
+        claims = UpdateClaims(
+            round=number,
+            member=member,
+            base_model=self.model_cid,
+            training=self._spec.training,
+            data_hash=_NO_DATA_HASH,
+            code_hash=code_hash(),
+        )
+        return self._memory.add(update_to_bytes((who.behaviour or Turn.train)(turn), claims))
+
+    def _activations(self, number: int, member: int) -> str:
+        spec, rows = self._spec, self._members[member].rows
+        noise = generator_for(spec.seed, number, member, Purpose.PRIVACY).bytes
+        content = activations_to_report(spec, self.model, self.model_cid, rows, member, noise)
+        return self._memory.add(content)
+
+    def _remember(self, seats: Sequence[Revealed]) -> None:
+        self._history.append(self.model)
+        self._last_updates = {}
+        for member, cid in seats:
+            with suppress(MalformedError):
+                self._last_updates[member] = _frozen(self._desk.store.update(cid, self.model))
+
+    def _judge(
+        self,
+        number: int,
+        kind: Kind,
+        seats: tuple[Revealed, ...],
+        test_set: str | None = None,
+        reporters: tuple[tuple[Revealed, int], ...] = (),
+    ) -> tuple[Any, Ruling]:
+        case = Case(
+            number=number,
+            attempt=1,
+            kind=kind,
+            seed=self._electorate.seed,
+            model=self.model_cid,
+            seats=seats,
+            dropped=frozenset(),
+            previous_report=self._last_report,
+            test_set=test_set,
+            reporters=reporters,
+        )
+        examination = examine(self._desk, case)
+        report = examination.evaluate()
+        ruling = examination.ruling_of(report, self._memory.add(report.to_bytes()))
+        model = examination.new_model(ruling)
+        assert model, "an honest ruling weighs only updates that its judge has"
+        self._adopt(self._memory.add(model))
+        return report, ruling
+
+    def _adopt(self, cid: str) -> None:
+        self.model_cid, self.model = cid, _frozen(self._desk.store.model(cid, self._desk.layout))
+
+
+def _frozen(tensors: Tensors) -> Tensors:
+    for tensor in tensors.values():
+        tensor.flags.writeable = False
+    return tensors

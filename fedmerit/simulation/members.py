@@ -1,0 +1,67 @@
+"""Who takes part in a simulation, and what a member knows when its turn comes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import Tensors
+from fedmerit.trainer import train
+
+
+class Purpose(IntEnum):
+    """Keeps apart the generators of one member in one round. Training has the number 0."""
+
+    SALT = 1
+    BEHAVIOUR = 2
+    PRIVACY = 3
+
+
+def generator_for(seed: int, number: int, member: int, purpose: Purpose) -> np.random.Generator:
+    return np.random.default_rng([seed, number, member, purpose])
+
+
+def salt_of(seed: int, number: int, member: int) -> bytes:
+    return generator_for(seed, number, member, Purpose.SALT).bytes(32)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The tensors are shared with other members, so they are read-only."""
+
+    plan: Plan
+    number: int
+    member: int
+    """Its position, from 1, which is its id on chain."""
+    rows: Rows
+    validation: Rows
+    model: Tensors
+    history: Sequence[Tensors]
+    """The earlier rounds' starting models, oldest first."""
+    last_updates: Mapping[int, Tensors]
+    """The well-formed submissions of the round before, by member."""
+    device: str
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        return generator_for(self.plan.seed, self.number, self.member, Purpose.BEHAVIOUR)
+
+    def train(self, rows: Rows | None = None, plan: Plan | None = None) -> Tensors:
+        """With no arguments, what an honest member submits."""
+        rows = self.rows if rows is None else rows
+        return train(plan or self.plan, self.model, rows, self.number, self.member, self.device)
+
+
+Behaviour = Callable[[Turn], Tensors]
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    rows: Rows
+    behaviour: Behaviour | None = None
+    """None is honest."""

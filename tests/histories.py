@@ -26,6 +26,7 @@ class Odds:
     send_back: float = 0.08
     challenge: float = 0.17
     withdrawal: float = 0.15
+    stop: float = 0.4
 
 
 CALM = Odds(0, 0, 0, 0, 0, 0, 0, 0)
@@ -156,7 +157,8 @@ class History:
     def evaluate(self, status):
         at = status.round
         scores = [Score(paid=self.random.randint(-(10**9), 2 * 10**9)) for _ in status.seats]
-        self.judge(at, at.evaluator, self.task.evaluate(at, CID, scores, [0] * len(scores)))
+        last = self.terms.early_stop and at.kind == Kind.TRAINING and self.happens(self.odds.stop)
+        self.judge(at, at.evaluator, self.task.evaluate(at, CID, scores, [0] * len(scores), last))
 
     def aggregate(self, status):
         at = status.round

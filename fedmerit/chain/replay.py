@@ -63,6 +63,7 @@ class _Round:
     taking_reveals: bool = False
     reveals: list[Event] = field(default_factory=list)
     scores: dict[int, int] = field(default_factory=dict)
+    last: bool = False
     challenger: int = NOBODY
 
 
@@ -82,6 +83,8 @@ class Replay:
                 max_members=terms.max_members,
                 closing_round=terms.closing_round,
                 closing_share=terms.closing_share,
+                post_processing=terms.post_processing,
+                pay_rest=terms.pay_rest,
             )
         )
         self._terms, self._initiator = terms, initiator
@@ -119,7 +122,7 @@ class Replay:
 
     def apply(self, event: Event) -> None:
         if event.fields.get("round", 0) > self._round.number:
-            self._round = _Round(event["round"], self._round.kind)
+            self._round = _Round(event["round"], self._terms.kind_of(event["round"]))
         if self._round.taking_reveals and _comes_after_reveals(event):
             self._close_reveals()
         self._follow_members(event)
@@ -148,10 +151,9 @@ class Replay:
     def _follow_round(self, event: Event) -> None:
         at = self._round
         match event.name:
-            case "RoundStarted" if event["kind"] == Kind.CLOSING:
-                at.kind = Kind.CLOSING
+            case "RoundStarted" if at.kind == Kind.CLOSING:
                 self._seat_batch()
-            case "RoundStarted":
+            case "RoundStarted" if at.kind == Kind.TRAINING:
                 self._check_trainers(event, tuple(event["trainers"]))
             case "JudgesSeated":
                 self._check_judges(event, Judges(event["evaluator"], event["aggregator"]))
@@ -164,6 +166,7 @@ class Replay:
                     raise _impossible(event, f"does not have {len(at.seats)} scores, one a seat")
                 paid = (score["paid"] for score in event["scores"])
                 at.scores = dict(zip(at.seats, paid, strict=True))
+                at.last = event["last"]
             case "DutyMissed":
                 at.needs_evaluator |= event["phase"] == Phase.EVALUATE
                 at.needs_aggregator |= event["phase"] == Phase.AGGREGATE
@@ -172,14 +175,22 @@ class Replay:
             case "SentBack" | "DisputeClosed" if event.fields.get("majority") != Ballot.DISMISS:
                 at.needs_evaluator = at.needs_aggregator = True
             case "RoundClosed" if event["outcome"] == Outcome.FINISHED:
-                if at.kind == Kind.TRAINING:
-                    self.ledger.credit_round(at.judges, at.scores)
-                else:
-                    self.ledger.credit_batch(at.judges, at.scores, last=not self._reporters)
+                self._credit()
             case "Ended":
                 self._ended = True
                 if event["ending"] == Ending.TOO_FEW_MEMBERS and self.electorate.has_judges:
                     self._check_trainers(event, ())
+
+    def _credit(self) -> None:
+        at = self._round
+        if at.kind == Kind.TRAINING:
+            self.ledger.credit_round(at.judges, at.scores)
+            if at.last:
+                self.ledger.stopped_in = at.number
+        elif at.kind == Kind.POST_PROCESSING:
+            self.ledger.credit_post_processing(at.judges)
+        else:
+            self.ledger.credit_batch(at.judges, at.scores, last=not self._reporters)
 
     def _follow_money(self, event: Event) -> None:
         def check(of: _PayoutKind, account: ChecksumAddress, expected: int, actual: int) -> None:

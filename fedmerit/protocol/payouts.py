@@ -25,11 +25,14 @@ class PayTerms:
     closing_round: bool = False
     closing_share: int = 0
     """In basis points of the pot."""
+    post_processing: bool = False
+    pay_rest: bool = False
+    """The budget of the rounds that an early stop spares goes into the pot."""
 
     @property
     def most_fees(self) -> int:
         batches = ceil(self.max_members / BATCH) if self.closing_round else 0
-        return JUDGES * self.fee * (self.rounds + batches)
+        return JUDGES * self.fee * (self.rounds + self.post_processing + batches)
 
 
 class Scores:
@@ -58,12 +61,16 @@ class Ledger:
         self.training, self.closing = Scores(), Scores()
         self.fees: Counter[int] = Counter()
         self.finished_rounds = 0
+        self.stopped_in: int | None = None
         self.closing_finished = False
 
     def credit_round(self, judges: Judges, scores: Mapping[int, int]) -> None:
         """A training round is final, with these `paid` scores by member."""
         self.training.add(scores)
         self.finished_rounds += 1
+        self._pay(judges)
+
+    def credit_post_processing(self, judges: Judges) -> None:
         self._pay(judges)
 
     def credit_batch(self, judges: Judges, scores: Mapping[int, int], last: bool) -> None:
@@ -75,7 +82,10 @@ class Ledger:
     @property
     def pot(self) -> int:
         terms = self.terms
-        return (terms.budget - terms.most_fees) * self.finished_rounds // terms.rounds
+        spared = terms.rounds - self.stopped_in if terms.pay_rest and self.stopped_in else 0
+        whole = terms.budget - terms.most_fees
+        prorated = whole * (self.finished_rounds + spared) // terms.rounds
+        return prorated + JUDGES * terms.fee * spared
 
     def reward(self, member: int) -> int:
         if not (self.closing_finished and self.closing.positive_sum > 0):

@@ -13,6 +13,10 @@ from tests.histories import CALM, SECONDS, History
 
 # Between them these reach the rare cases too. The rules must hold for any seed.
 SEEDS = (0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 17, 55)
+STOPPING = {
+    seed: {"early_stop": True, "pay_rest": seed % 2 == 0, "post_processing": seed % 3 != 0}
+    for seed in range(100, 108)
+}
 NO_EXPIRY = 1000 * SECONDS
 # Two batches in the closing round, and dust that waits for a tally.
 CROWD = {"members": 66, "rounds": 2, "trainers": 5, "stake": 0, "bond": 0, "lifetime": NO_EXPIRY}
@@ -21,7 +25,8 @@ CROWD |= {"closing_round": True, "closing_share": 3333}
 
 @pytest.fixture(scope="module")
 def stormy(network):
-    return [History(network, seed) for seed in SEEDS]
+    plain = [History(network, seed) for seed in SEEDS]
+    return plain + [History(network, seed, **terms) for seed, terms in STOPPING.items()]
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +49,8 @@ def require_agreement(history):
         event for event in named(history, "RoundStarted") if event["kind"] == Kind.TRAINING
     ]
     assert len([one for one in result.elections if one.actual]) == len(elected)
+    for event in named(history, "RoundStarted"):
+        assert history.terms.kind_of(event["round"]) == event["kind"]
     withdrawals = [one for one in result.payouts if one.of == "withdrawal"]
     assert len(withdrawals) == len(named(history, "Withdrawn"))
 
@@ -51,6 +58,7 @@ def require_agreement(history):
     if status.ending != Ending.EXPIRED:
         assert result.electorate.seed == status.round.seed
     assert (result.ledger.pot, result.ledger.refund()) == (books.pot, books.refund)
+    assert (result.ledger.stopped_in or 0) == status.stopped_in
     for account in history.task.accounts():
         assert result.ledger.reward(account.id) == account.reward
         assert result.ledger.fees[account.id] == account.member.fees
@@ -80,6 +88,12 @@ def cases(history):
                 yield Ballot(event["majority"]).name
             case "RoundClosed":
                 yield f"round {Outcome(event['outcome']).name}"
+                kind = history.terms.kind_of(event["round"])
+                yield f"{kind.name} {Outcome(event['outcome']).name}"
+            case "TrainingStopped" if event["round"] < history.terms.rounds:
+                yield "rest paid" if history.terms.pay_rest else "rest refunded"
+            case "SentBack" if history.terms.kind_of(event["round"]) == Kind.POST_PROCESSING:
+                yield "post-processing sent back"
             case "Ended":
                 ended = True
                 yield f"task {Ending(event['ending']).name}"
@@ -115,6 +129,7 @@ def test_the_histories_reach_the_cases_that_matter(stormy):
         *(f"round {outcome.name}" for outcome in Outcome),
         *("task COMPLETED", "task TOO_FEW_MEMBERS", "task EXPIRED"),
         *("negative total", "closing scores", "Unsealed", "SealBondLost"),
+        *("rest paid", "rest refunded", "POST_PROCESSING FINISHED", "post-processing sent back"),
     }
     assert wanted - reached.keys() == set()
 

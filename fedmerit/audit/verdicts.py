@@ -32,12 +32,15 @@ class Verifier:
         except QueryError as error:
             answer = Answer([], frozenset())
             gaps.append(Note(f"its query cannot be run: {error}"))
-        found += map(_note_of, answer.rows)
         read = {NEEDS_OF_TABLE[table] for table in answer.tables & NEEDS_OF_TABLE.keys()}
         gaps += (gap for need in sorted(read.union(rule.needs)) for gap in self.database.gaps[need])
-        # A custom query may have found its rows only because others are missing.
-        failed = bool(found) and (own or not gaps)
-        verdict, why = self._verdict(rule, failed, gaps, bool(read.intersection(SELF_REPORTED)))
+        # A query may find rows only because others are missing. Ours can only without a spec.
+        lacks_spec = "spec" in read and self.database.gaps["spec"]
+        if not (lacks_spec if own else gaps):
+            found += map(_note_of, answer.rows)
+        verdict, why = self._verdict(
+            rule, bool(found), gaps, bool(read.intersection(SELF_REPORTED))
+        )
         return Checked(
             name=rule.name,
             process=rule.process,

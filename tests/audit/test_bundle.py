@@ -1,0 +1,122 @@
+import hashlib
+import json
+import random
+import shutil
+import zipfile
+
+import pytest
+
+from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
+from fedmerit.chain import abi
+from fedmerit.errors import InputError
+from fedmerit.tasks.export import export_model
+from tests.federating import Federation
+
+
+@pytest.fixture(scope="module")
+def saved(network, tmp_path_factory):
+    """Made without a replay, so that it shows that a bundle holds all that one needs."""
+    folder = tmp_path_factory.mktemp("bundle")
+    f = Federation(network, folder)
+    f.play()
+    f.pay_everyone()
+    export_model(f.task, f.store, folder / "model")
+    audit_task(f.task, f.store.ipfs, Options(), folder / "task.bundle")
+    return f
+
+
+def failed(sheet):
+    return [one for one in sheet.predicates if one.verdict == "failed"]
+
+
+def rewritten(saved, path, change):
+    """With its digest mended, as a forger would."""
+    with zipfile.ZipFile(saved.folder / "task.bundle") as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+        new.comment = old.comment
+    body = path.read_bytes()[:-64]
+    path.write_bytes(body + hashlib.sha256(body).hexdigest().encode())
+    return path
+
+
+def test_a_bundle_gives_the_same_verdicts_and_facts_as_the_chain(saved):
+    options = Options(replay=EVERY_ROUND)
+    live = audit_task(saved.task, saved.store.ipfs, options)
+    bundled = audit_bundle(saved.folder / "task.bundle", options)
+    assert bundled.verdict == "passed"
+    assert (bundled.predicates[1:], bundled.facts) == (live.predicates, live.facts)
+    assert bundled.source.block_hash == saved.chain.block(hex(bundled.source.block))["hash"]
+
+
+def test_any_changed_byte_fails_the_bundle(saved, tmp_path):
+    content, path = (saved.folder / "task.bundle").read_bytes(), tmp_path / "changed"
+    ends = [0, len(content) - 1, len(content) - 64, len(content) - 65, len(content) - 90]
+    for at in [*ends, *random.Random(0).sample(range(len(content)), 50)]:
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        sheet = audit_bundle(path, Options())
+        assert [(one.name, one.verdict) for one in sheet.predicates] == [
+            ("bundle_intact", "failed")
+        ]
+    for cut in (content[:-1], content[:1000], content + b"\n"):
+        path.write_bytes(cut)
+        assert audit_bundle(path, Options()).verdict == "failed"
+
+
+@pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n"])
+def test_another_kind_of_file_is_bad_input(tmp_path, content):
+    (tmp_path / "other").write_bytes(content)
+    with pytest.raises(InputError, match="not a bundle"):
+        audit_bundle(tmp_path / "other", Options())
+
+
+def test_a_swapped_document_does_not_pass_under_a_mended_digest(saved, tmp_path):
+    report = saved.task.final_reports()[1]
+    path = rewritten(saved, tmp_path / "b", lambda name, data: data + b" " * (report in name))
+    assert audit_bundle(path, Options()).verdict == "incomplete"
+
+
+def edit_event(saved, path, name, edit):
+    topic = abi.entries("Task", "event")[name]["hash"].hex()
+
+    def change(entry, data):
+        if entry != "chain.json":
+            return data
+        snapshot = json.loads(data)
+        log = next(log for log in snapshot["logs"] if log[2][0] == topic)
+        log[3] = edit(log[3])
+        return json.dumps(snapshot)
+
+    return audit_bundle(rewritten(saved, path, change), Options())
+
+
+def test_a_payout_that_does_not_follow_from_the_scores_is_found(saved, tmp_path):
+    sheet = edit_event(saved, tmp_path / "b", "Withdrawn", lambda d: f"{int(d, 16) + 1:064x}")
+    (payouts,) = failed(sheet)
+    assert (payouts.name, payouts.counter_examples[0].member) == ("payouts", "member1")
+
+
+def test_an_election_that_does_not_follow_from_the_seed_is_found(saved, tmp_path):
+    sheet = edit_event(
+        saved, tmp_path / "b", "JudgesSeated", lambda d: d[:64] + d[128:] + d[64:128]
+    )
+    elections = failed(sheet)[0]
+    assert (elections.name, elections.counter_examples[0].round) == ("elections", 1)
+
+
+def test_a_record_that_is_not_a_tasks_fails_without_a_crash(saved, tmp_path):
+    sheet = edit_event(saved, tmp_path / "b", "Evaluated", lambda data: data[:70])
+    assert [one.name for one in failed(sheet)] == ["bundle_intact"]
+
+
+@pytest.mark.parametrize("file", [None, "model.safetensors", "model.json"])
+def test_an_exported_model_is_the_tasks_only_as_it_was_written(saved, tmp_path, file):
+    folder = shutil.copytree(saved.folder / "model", tmp_path / "model")
+    if file == "model.json":
+        text = (folder / file).read_text()
+        (folder / file).write_text(text.replace('"scale": 1.0', '"scale": 2.0', 1))
+    elif file:
+        earlier = saved.report(2).base_model
+        (folder / file).write_bytes(saved.store.ipfs.fetch(earlier, 10**6, 5))
+    sheet = audit_bundle(saved.folder / "task.bundle", Options(model=folder))
+    assert [one.name for one in failed(sheet)] == (["exported_model"] if file else [])

@@ -1,0 +1,139 @@
+"""Honest tasks raise no false alarm, whatever happened in them."""
+
+import pytest
+
+from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_task
+from fedmerit.chain.types import Phase
+from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.tasks.sealing import unseal
+from fedmerit.trainer.defaults import suggest
+from tests.federating import Federation
+from tests.learning import make_rows, make_schema
+
+SALT = bytes(range(32))
+
+
+def assert_clean(result):
+    assert not result.named("failed") | result.named("not checkable")
+    assert result.sheet.verdict == "passed"
+
+
+def test_a_task_with_drawn_trainers_median_fusion_and_post_processing(federation, audited):
+    post = {"method": "gaussian_noise", "std": 0.01}
+    changes = {"rounds.trainers": 3, "fusion.rule": "median", "post_processing": post}
+    f = federation(members=5, changes=changes)
+    f.play()
+    f.pay_everyone()
+    result = audited(f)
+    assert_clean(result)
+    assert {"tables", "fusion", "payouts", "post_processing_right"} <= result.named("verified")
+    assert {"hyper_parameters", "same_data", "code"} <= result.named("self-attested")
+    facts = result.sheet.facts
+    assert sum(member.turns for member in facts.members) == 6
+    assert facts.post_processing.after["accuracy"] == facts.rounds[-1].measures["accuracy"]
+    assert sum(rows for _, _, rows in facts.confusion) == 120
+
+
+def test_a_rule_model_with_a_sealed_test_set_that_stops_early(federation, audited):
+    model, training, _, _ = suggest(make_schema(), 120, "rules")
+    changes = {"model": model.model_dump(), "training": training.model_dump(), "ctfl": {}}
+    changes |= {"rounds.count": 5, "stop.target_accuracy": 0.1}
+    f = federation(changes=changes, test=make_rows(50, seed=99))
+    f.play(until=Phase.UNSEAL)
+    unseal(f.task, f.initiator, f.store)
+    f.play()
+    result = audited(f)
+    assert_clean(result)
+    assert "traces" in result.named("verified")
+    assert [(one.number, one.kind) for one in result.sheet.facts.rounds] == [
+        (1, "training"),
+        (6, "closing"),
+    ]
+
+
+def test_faults_that_the_protocol_dealt_with_are_told_but_fail_nothing(federation, audited):
+    f = federation(members=4, changes={"rounds.count": 1})
+    liar = f.round.aggregator
+    absent, broken = sorted(set(f.members) - {f.round.evaluator, liar})
+    cid = f.store.publish(b"no tensors")
+    sender = f.members[broken].sender
+    sender.send(f.task.commit(f.round, f.task.commitment(1, sender.address, cid, SALT)))
+    f.play(until=Phase.REVEAL, silent={absent})
+    sender.send(f.task.reveal(f.round, cid, SALT))
+    f.play(until=Phase.AGGREGATE)
+    f.send(liar, f.task.aggregate(f.round, f.round.model))
+    f.play(silent={liar})
+
+    result = audited(f)
+    assert_clean(result)
+    facts = result.sheet.facts
+    faults = {member.name for member in facts.members if member.faults}
+    assert faults == {f"member{absent}", f"member{broken}"}
+    (dispute,) = facts.disputes
+    assert (dispute.outcome, dispute.losses) == ("upheld", {f"member{liar}": "1000"})
+    assert facts.rounds[0].attempts == 2
+
+
+def test_a_running_task_is_audited_as_far_as_it_has_come(federation, audited):
+    f = federation(joining=2)
+    result = audited(f)
+    assert (result.sheet.verdict, result.sheet.facts.task.state) == ("passed", "open")
+    assert "scores" in result.named("not checkable")
+
+    f.join()
+    f.play(until=Phase.REVIEW)
+    f.play(until=Phase.AGGREGATE)
+    result = audited(f)
+    assert_clean(result)
+    assert [one.outcome for one in result.sheet.facts.rounds] == ["finished", "running"]
+
+
+class Lacking:
+    """IPFS, once a file has been collected as garbage everywhere."""
+
+    def __init__(self, ipfs, gone):
+        self._ipfs, self._gone = ipfs, gone
+
+    def fetch(self, cid, *limits):
+        return self._ipfs.fetch(cid_of(b"gone") if cid == self._gone else cid, *limits)
+
+
+@pytest.fixture(scope="module")
+def finished(network, tmp_path_factory):
+    f = Federation(network, tmp_path_factory.mktemp("nodes"))
+    f.play()
+    return f
+
+
+def heaviest(report):
+    return max(report.entries, key=lambda entry: entry.weight)
+
+
+MISSING = {
+    "update": (lambda f: heaviest(f.report(2)).update, {"hyper_parameters", "tables", "fusion"}),
+    "report": (lambda f: f.task.final_reports()[2], {"scores", "replies_included", "tables"}),
+    "model": (lambda f: f.round.model, {"models"}),
+    "validation": (lambda f: f.spec.validation, {"hold_out", "tables"}),
+    "spec": (lambda f: f.task.terms.spec, {"terms", "scores", "tables", "same_data"}),
+}
+
+
+@pytest.mark.parametrize("what", MISSING)
+def test_a_missing_file_is_not_checkable_and_never_verified(finished, what):
+    cid_in, expected = MISSING[what]
+    gone, options = cid_in(finished), Options(replay=EVERY_ROUND, timeout=1)
+    sheet = audit_task(finished.task, Lacking(finished.store.ipfs, gone), options)
+    verdicts = {one.name: one.verdict for one in sheet.predicates}
+    assert sheet.verdict == "incomplete"
+    assert expected <= {name for name in verdicts if verdicts[name] == "not checkable"}
+    assert verdicts["elections"] == verdicts["payouts"] == "verified"
+    rounds = {p.round for one in sheet.predicates for p in one.unchecked if p.cid == gone}
+    assert rounds == {None if what in ("spec", "validation") else 2}
+
+
+def test_without_a_replay_its_predicates_are_not_called_verified(finished, audited):
+    for replay in ((), {2}):
+        result = audited(finished, replay=replay)
+        assert result.named("not checkable") == {"tables", "fusion"}
+        assert result.sheet.verdict == "passed"
+        assert result.sheet.source.replayed_rounds == tuple(replay)

@@ -1,0 +1,203 @@
+"""Each planted fault fails the right predicate and no other, and names who and when."""
+
+from dataclasses import replace
+
+import pytest
+from eth_utils.address import to_checksum_address
+
+from fedmerit.chain import abi
+from fedmerit.chain.terms import terms_of
+from fedmerit.chain.types import Kind, Phase, Score
+from fedmerit.documents.report import LeftOut
+from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.examination.case import Case
+from fedmerit.examination.registry import examine
+from fedmerit.node.identity import LocalData
+from fedmerit.protocol import evaluation
+from tests.learning import make_rows
+
+POST = {"method": "gaussian_noise", "std": 0.01}
+
+
+def second_round(f, phase=Phase.COMMIT):
+    f.play(until=Phase.REVIEW)
+    f.play(until=phase)
+    assert f.round.number == 2
+    return f
+
+
+def tamper(f, member, **changes):
+    """The member's node runs on as ever, with something else than it should have."""
+    f.members[member] = replace(f.members[member], **changes)
+    f.restart(member)
+
+
+def judge(f, report, ruling=None, model=None):
+    """Both judges sign this, and nobody else looks."""
+    at = f.round
+    examination = examine(f.members[1].desk, Case.current(f.task, f.task.status()))
+    ruling = replace(examination.ruling_of(report, f.store.publish(report)), **(ruling or {}))
+    f.send(at.evaluator, f.task.evaluate(at, ruling.report, ruling.scores, ruling.weights))
+    model = f.store.publish(model or examination.new_model(ruling))
+    f.send(at.aggregator, f.task.aggregate(f.round, model))
+    f.send(at.evaluator, f.task.confirm(f.round))
+    return f"member{at.evaluator}", f"member{at.aggregator}"
+
+
+def test_another_learning_rate(federation, audited):
+    f = second_round(federation())
+    training = f.spec.training.model_copy(update={"learning_rate": 0.9})
+    tamper(f, 2, spec=f.spec.model_copy(update={"training": training}))
+    f.play()
+    result = audited(f)
+    assert result.named("failed") == {"hyper_parameters"}
+    assert result.places("hyper_parameters") == {("member2", 2)}
+    assert "learning_rate was 0.9" in result.by_name["hyper_parameters"].counter_examples[0].detail
+
+
+def test_swapped_columns(federation, audited):
+    f = federation(changes={"rounds.count": 1}, joining=2)
+    honest, (first, second, *rest) = f.spec, f.spec.data.columns
+    data = honest.data.model_copy(update={"columns": (second, first, *rest)})
+    f.spec = honest.model_copy(update={"data": data})
+    f.join()
+    f.play()
+    result = audited(f)
+    assert result.named("failed") == {"preprocessing"}
+    assert result.places("preprocessing") == {("member3", None)}
+
+
+def test_a_stale_base_model(federation, audited):
+    f = second_round(federation())
+    node = f.nodes[1]
+    view = node.look()
+    stale = view.status.round.model_copy(update={"model": f.spec.first_model})
+    node.act(view._replace(status=view.status.model_copy(update={"round": stale})))
+    f.play()
+    result = audited(f)
+    assert result.named("failed") == {"base_model"}
+    assert result.places("base_model") == {("member1", 2)}
+
+
+def test_data_changed_mid_task(federation, audited):
+    f = second_round(federation())
+    data = f.members[3].data
+    tamper(f, 3, data=LocalData(data.path, make_rows(60, seed=77), data.digest))
+    f.play()
+    result = audited(f)
+    assert result.named("failed") == {"same_data"}
+    assert result.places("same_data") == {("member3", 2)}
+
+
+def test_changed_code(federation, audited, monkeypatch):
+    f = second_round(federation())
+    with monkeypatch.context() as patch:
+        patch.setattr("fedmerit.node.training.code_hash", lambda: "c0de" * 16)
+        f.act(2)
+    f.play()
+    result = audited(f)
+    assert result.named("failed") == {"code"}
+    assert result.places("code") == {("member2", 2)}
+
+
+@pytest.mark.parametrize("excuse", ["unavailable", "malformed"])
+def test_a_reply_left_out(federation, audited, excuse):
+    f = second_round(federation(), Phase.EVALUATE)
+    inputs = examine(f.members[1].desk, Case.current(f.task, f.task.status()))._inputs
+    first, victim, last = inputs.submissions
+    victim = replace(victim, content=LeftOut(kind=excuse, reason="so we say"))
+    inputs = replace(inputs, submissions=(first, victim, last))
+    judge(f, evaluation.evaluate_round(f.spec, f.members[1].desk.validation, inputs))
+    result = audited(f, replay=())
+    assert result.named("failed") == {"replies_included"}
+    assert result.places("replies_included") == {("member2", 2)}
+
+
+def test_a_forged_table_entry_with_scores_to_match(federation, audited, monkeypatch):
+    f = second_round(federation(), Phase.EVALUATE)
+    derive = evaluation.derive
+
+    def forged(*arguments):
+        *others, measure = arguments
+        return derive(*others, lambda mix: measure(mix) + 10**7 * (mix[:2] == ("plain", 0b101)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluation, "derive", forged)
+        evaluator, _ = judge(f, f.honest_report())
+    assert not audited(f, replay={1}).named("failed")
+    result = audited(f)
+    assert result.named("failed") == {"tables"}
+    assert result.places("tables") == {(evaluator, 2)}
+
+
+def test_an_inflated_score(federation, audited):
+    f = second_round(federation(), Phase.EVALUATE)
+    evaluator, _ = judge(f, f.honest_report(), {"scores": (Score(paid=10**9), Score(), Score())})
+    result = audited(f, replay=())
+    assert result.named("failed") == {"scores"}
+    assert result.places("scores") == {(evaluator, 2)}
+
+
+def test_a_wrong_aggregate(federation, audited):
+    f = second_round(federation(), Phase.EVALUATE)
+    own = f.store.update(f.task.status().seats[0].submission, f.members[1].desk.layout)
+    _, aggregator = judge(f, f.honest_report(), model=tensors_to_bytes(own))
+    result = audited(f)
+    assert result.named("failed") == {"fusion"}
+    assert result.places("fusion") == {(aggregator, 2)}
+
+
+@pytest.fixture
+def post_processing(federation):
+    f = federation(changes={"rounds.count": 1, "post_processing": POST})
+    second_round(f, Phase.EVALUATE)
+    assert f.round.kind == Kind.POST_PROCESSING
+    return f
+
+
+def test_post_processing_that_returns_the_model_as_it_was(post_processing, audited):
+    f = post_processing
+    unchanged = tensors_to_bytes(f.store.model(f.round.model, f.members[1].desk.layout))
+    _, aggregator = judge(f, f.honest_report(), model=unchanged)
+    result = audited(f)
+    assert result.named("failed") == {"post_processing_right"}
+    assert result.places("post_processing_right") == {(aggregator, 2)}
+
+
+def test_post_processing_that_the_judges_void(post_processing, audited):
+    f = post_processing
+    for _ in range(3):
+        last = f.round.evaluator
+        f.send(last, f.task.send_back(f.round, 0))
+    result = audited(f, replay=())
+    assert result.named("failed") == {"post_processing_ran"}
+    assert result.places("post_processing_ran") == {(f"member{last}", 2)}
+    assert [dispute.claim for dispute in result.sheet.facts.disputes] == ["sent back"] * 3
+
+
+@pytest.mark.parametrize("name", ["Task", "Rounds", "TaskFactory"])
+def test_an_altered_contract(federation, audited, name):
+    f = federation(joining=0)
+    address = f.network.factory.address
+    if name != "TaskFactory":
+        address = f.network.factory.read("IMPLEMENTATION")
+    if name == "Rounds":
+        links = abi.artifact("Task")["deployedLinkReferences"]["contracts/libraries/Rounds.sol"]
+        start = links["Rounds"][0]["start"]
+        address = to_checksum_address(f.chain.code(address)[start : start + 20])
+    code = f.chain.code(address)
+    # The last byte is never run, so the contract works as before.
+    f.chain.request("anvil_setCode", address, "0x" + (code[:-1] + bytes([code[-1] ^ 1])).hex())
+    try:
+        result = audited(f)
+    finally:
+        f.chain.request("anvil_setCode", address, "0x" + code.hex())
+    assert result.named("failed") == {"contract_code"}
+    assert f"{name} at {address}" in result.by_name["contract_code"].counter_examples[0].detail
+
+
+def test_terms_that_are_not_the_specs(federation, audited):
+    f = federation(joining=0)
+    terms = terms_of(f.spec, f.task.terms.spec, f.network.token).model_copy(update={"fee": 0})
+    f.task = f.network.factory.create(f.initiator, terms)
+    assert audited(f).named("failed") == {"terms"}

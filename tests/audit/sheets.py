@@ -159,7 +159,7 @@ def sheet(names=NAMES, rounds=5, classes=("low", "medium", "high"), found=(), **
         "final_model": cid("model", len(history)),
         "rounds": rounds,
         "finished_rounds": rounds,
-        "token": "MERIT",
+        "token": transaction("token")[:42],
         "budget": "1000",
         "refunded": "0.000000000000000002",
         "forfeited": "2",

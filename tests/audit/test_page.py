@@ -114,3 +114,20 @@ def test_an_amount_is_never_rounded_up_or_to_nothing(exact, shown):
 def test_replayed_rounds_are_worded_as_runs():
     assert text.spans([7, 1, 2, 3]) == "1 to 3, 7"
     assert text.spans(range(1, 41, 2)).endswith("21, 23 and 8 more")
+
+
+@pytest.mark.parametrize("count", [10, 11, 65])
+def test_every_preprocessing_step_is_listed_once_and_in_order(count):
+    steps = tuple(f"Scale column {number}." for number in range(count))
+    sheet = sheets.sheet()
+    facts = sheet.facts.model_copy(update={"preprocessing": steps})
+    page = render(sheet.model_copy(update={"facts": facts}))
+    assert tuple(re.findall(r"Scale column \d+\.", page)) == steps
+
+
+@pytest.mark.parametrize("size", [2, 20, 200])
+def test_a_false_report_that_invents_classes_is_shown_as_such(size):
+    sheet = sheets.sheet(classes=tuple(map(str, range(size))))
+    facts = sheet.facts.model_copy(update={"confusion": ((0, size, 4), (size, 1, 3))})
+    page = render(sheet.model_copy(update={"facts": facts}))
+    assert "7 rows under classes that the task does not have" in page

@@ -171,7 +171,7 @@ def test_being_passed_over_is_not_counted_as_a_fault(show):
         (sheets.running(), "The task is not over"),
         (sheets.never_started(), "no model was trained"),
         (sheets.damaged(), "nothing in it can be believed"),
-        (sheets.sheet(found=[sheets.check("replay", "not checkable")]), "nothing on the 1 check"),
+        (sheets.sheet(found=[sheets.check("replay", "not checkable")]), "not cover the 1 check"),
         (
             sheets.sheet(
                 found=[sheets.check("stored", "not checkable", unchecked=(sheets.place(None, 1),))]

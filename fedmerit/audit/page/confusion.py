@@ -34,6 +34,8 @@ class Matrix:
     classes: list[ClassResult]
     cells: dict[tuple[int, int], int]
     """Rows by (label, prediction)."""
+    stray_rows: int
+    """Those that a false report counts under a class that the task does not have."""
 
     @property
     def form(self) -> Literal["table", "map", "lists"]:
@@ -69,13 +71,18 @@ class Matrix:
 
 
 def matrix(names: Sequence[str], counts: Sequence[tuple[int, int, int]]) -> Matrix:
-    cells = {(label, prediction): rows for label, prediction, rows in counts}
+    known = range(len(names))
+    cells = {
+        (label, prediction): rows
+        for label, prediction, rows in counts
+        if label in known and prediction in known
+    }
     labelled, predicted = Counter[int](), Counter[int]()
-    for label, prediction, rows in counts:
+    for (label, prediction), rows in cells.items():
         labelled[label] += rows
         predicted[prediction] += rows
     classes = [
         ClassResult(index, name, labelled[index], predicted[index], cells.get((index, index), 0))
         for index, name in enumerate(names)
     ]
-    return Matrix(classes, cells)
+    return Matrix(classes, cells, sum(rows for *_, rows in counts) - sum(cells.values()))

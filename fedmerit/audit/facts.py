@@ -71,11 +71,11 @@ def _about(chain: OnChain, spec: Spec | None) -> dict[str, Any]:
 
 def _goal(spec: Spec) -> str:
     data = spec.data
-    inputs = "images" if data.image else f"{len(data.columns)} column(s)"
+    inputs = "images" if data.image else "the other columns of a table"
     return (
-        f"Train a model of the kind {spec.model.kind} to predict {data.label} "
-        f"({len(data.classes)} classes) from {inputs}, with {spec.members.count} members in up to "
-        f"{spec.rounds.count} rounds, and pay each member by the {spec.scoring.rule} rule."
+        f"Predict {data.label}, which has {len(data.classes)} classes, from {inputs}. Up to "
+        f"{spec.members.count} members train one {spec.model.kind} model, and each is paid for "
+        f"what it added, by the {spec.scoring.rule} rule."
     )
 
 

@@ -61,11 +61,14 @@ class Verifier:
         if gaps:
             return "not checkable", "Something that it rests on could not be read."
         if rule.replays is not None and (count := self.not_replayed.get(rule.replays)):
-            return "not checkable", f"It takes a replay, and {count} round(s) were not replayed."
+            return "not checkable", f"It takes a replay. Rounds not replayed: {count}."
         if rule.process in self.to_come or rule.name in self.to_come:
             return "not checkable", "The task has not come to that step."
         if self_reported:
-            return "self-attested", "Members' signed claims agree, but nobody else saw their data."
+            return (
+                "self-attested",
+                "The signed claims agree, but only their authors saw what was done.",
+            )
         if rule.query:
             return "verified", "The task's records hold no counter-example."
         return "verified", "The audit worked it out again, and got the same."

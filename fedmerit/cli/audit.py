@@ -95,6 +95,8 @@ def audit(
     from fedmerit.documents.export import BUNDLE_FILE, ExportedModel
 
     exported = ExportedModel.read(model) if model else None
+    if exported and exported.task is None:
+        raise InputError(f"The model in {model} was simulated, so there is no task to audit.")
     if model and exported and not address and not source:
         if (model / BUNDLE_FILE).is_file() and not bundle:
             source = model / BUNDLE_FILE

@@ -16,8 +16,9 @@ FACTSHEET_FILE = "factsheet.html"
 
 
 class ExportedModel(Document):
-    chain_id: int
-    task: Address
+    chain_id: int | None
+    task: Address | None
+    """A simulated model has neither."""
     finished_rounds: int
     model: Cid
     spec: Spec

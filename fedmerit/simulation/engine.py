@@ -113,8 +113,8 @@ class _Task:
         self._reseed(number, trainers)
         if self._remembers:
             self._remember(seats)
-        report: Report
         report, ruling = self._judge(number, Kind.TRAINING, seats)
+        assert isinstance(report, Report)
         paid = (score.paid for score in ruling.scores)
         self.ledger.credit_round(judges, dict(zip(trainers, paid, strict=True)))
         if ruling.last:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from fedmerit.chain.amounts import Amounts
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account, Kind, Phase
+from fedmerit.chain.types import Account, Kind, Phase, Score
 from fedmerit.chain.waiting import describe_stop
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
@@ -20,15 +21,24 @@ def totals(task: Task) -> dict[str, Any]:
         "refunded": text(task.books().refund),
         "members": [
             _who(account)
-            | {
-                "contribution": account.member.totals.paid / SCORE_ONE,
-                "reward": text(account.reward),
-                "fees": text(account.member.fees),
-            }
-            | ({"ctfl": account.trace.as_ctfl()} if task.terms.closing_round else {})
+            | earnings(
+                task.token,
+                account.member.totals.paid,
+                account.reward,
+                account.member.fees,
+                account.trace if task.terms.closing_round else None,
+            )
             for account in task.accounts()
         ],
     }
+
+
+def earnings(
+    token: Amounts, total: int, reward: int, fees: int, trace: Score | None
+) -> dict[str, Any]:
+    """One member's row, on a chain or in a simulation."""
+    row = {"contribution": total / SCORE_ONE, "reward": token.text(reward)}
+    return row | {"fees": token.text(fees)} | ({"ctfl": trace.as_ctfl()} if trace else {})
 
 
 def in_round(task: Task, number: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedmerit.chain.task import Task
 from fedmerit.documents.export import DESCRIPTION_FILE, WEIGHTS_FILE, ExportedModel
-from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.models import layout
 from fedmerit.store import Store
@@ -30,7 +30,11 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
         model=status.round.model,
         spec=spec,
     )
+    write_model(description, tensors, folder)
+    return description
+
+
+def write_model(description: ExportedModel, tensors: Tensors, folder: Path) -> None:
     check_export_folder(folder)
     (folder / WEIGHTS_FILE).write_bytes(tensors_to_bytes(tensors))
     (folder / DESCRIPTION_FILE).write_bytes(description.model_dump_json(indent=2).encode())
-    return description

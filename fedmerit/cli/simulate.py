@@ -1,0 +1,57 @@
+"""`simulate`."""
+
+from pathlib import Path
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_json, print_pay, rounded
+
+
+@click.command()
+@click.argument("task_file", type=options.INPUT)
+@click.argument("files", type=options.INPUT, nargs=-1, required=True)
+@click.option(
+    "--behave",
+    multiple=True,
+    metavar="INDEX=NAME",
+    help="Give the member at that position, from 0, a built-in strategy such as idle, replay or "
+    "scale, or your own as file.py:function. May be repeated.",
+)
+@options.rounds
+@click.option("--out", type=options.OUTPUT, metavar="DIR", help="Save the final model here.")
+@options.device
+@options.as_json
+def simulate(
+    task_file: Path,
+    files: tuple[Path, ...],
+    behave: tuple[str, ...],
+    rounds: int | None,
+    out: Path | None,
+    device: str,
+    as_json: bool,
+) -> None:
+    """Compute a federation's model, scores and pay with no chain, one member for each file.
+
+    Your own strategy, function(model, history), gets the round's starting state dict and the list
+    of earlier ones, oldest first, and returns the state dict that it submits.
+    """
+    from fedmerit.documents.task_file import read_task_file
+    from fedmerit.federation.terms import one_machine
+
+    plan = read_task_file(task_file, one_machine(len(files), rounds))
+    from fedmerit.simulation.files import simulate_files
+
+    summary = simulate_files(plan, task_file.parent, files, behave, out, device)
+    if as_json:
+        print_json(summary)
+        return
+    print_pay(summary)
+    click.echo(
+        f"\nAccuracy on the validation set: {summary['accuracy']:.1%} after {summary['rounds']} "
+        f"rounds.\nOf a budget of {summary['budget']} tokens, {rounded(summary['refunded'])} "
+        "would go back to the initiator."
+    )
+
+
+COMMANDS = (simulate,)

@@ -1,0 +1,91 @@
+"""`simulate`: what `run` does with a task file and its members' files, with no chain."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fedmerit.data.load import load_rows
+from fedmerit.documents.export import ExportedModel
+from fedmerit.documents.report import Report
+from fedmerit.documents.spec import TaskFile
+from fedmerit.documents.tensors import Tensors
+from fedmerit.federation.names import member_names
+from fedmerit.models.devices import check_device
+from fedmerit.simulation.behaviours import read_behaviours
+from fedmerit.simulation.engine import TOKEN, simulate
+from fedmerit.simulation.members import Member
+from fedmerit.tasks.contributions import earnings
+from fedmerit.tasks.creation import Draft
+from fedmerit.tasks.export import check_export_folder, write_model
+
+log = logging.getLogger(__name__)
+
+
+def simulate_files(
+    plan: TaskFile,
+    folder: Path,
+    files: Sequence[Path],
+    behave: Sequence[str] = (),
+    out: Path | None = None,
+    device: str = "cpu",
+) -> dict[str, Any]:
+    """What `simulate --json` prints. `folder` is where the task file lies."""
+    check_device(device)
+    behaviours, names = read_behaviours(behave, len(files)), member_names(files)
+    draft = Draft.read(plan, folder)
+    members = [
+        Member(names[at], load_rows(file, plan.data), behaviours.get(at))
+        for at, file in enumerate(files)
+    ]
+    if out:
+        check_export_folder(out)
+    started = time.monotonic()
+    result = simulate(
+        plan,
+        draft.validation,
+        members,
+        test=draft.test,
+        tuning=draft.tuning,
+        device=device,
+        on_round=partial(_narrate, names, plan.rounds.count),
+    )
+    ledger, seconds = result.ledger, time.monotonic() - started
+    if out:
+        description = ExportedModel(
+            chain_id=None,
+            task=None,
+            finished_rounds=ledger.finished_rounds,
+            model=result.model_cid,
+            spec=result.spec,
+        )
+        write_model(description, result.model, out)
+        log.info("Saved the model in %s.", out)
+    return {
+        "rounds": ledger.finished_rounds,
+        "accuracy": result.accuracy,
+        "budget": TOKEN.text(ledger.terms.budget),
+        "refunded": TOKEN.text(ledger.refund()),
+        "seconds_per_round": round(seconds / ledger.finished_rounds, 3),
+        "members": [
+            {"name": name}
+            | earnings(
+                TOKEN,
+                ledger.training.totals[member],
+                ledger.reward(member),
+                ledger.fees[member],
+                result.traces.get(member),
+            )
+            for member, name in enumerate(names, start=1)
+        ],
+    }
+
+
+def _narrate(names: Sequence[str], rounds: int, report: Report, _: Tensors) -> None:
+    for entry in report.entries:
+        if entry.left_out:
+            name, reason = names[entry.member - 1], entry.left_out.reason
+            log.warning("Round %d: left out %s: %s", report.round, name, reason)
+    log.info("Round %d of %d: accuracy %.1f%%.", report.round, rounds, 100 * report.accuracy)

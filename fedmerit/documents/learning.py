@@ -38,9 +38,12 @@ class Model(Record):
 
 class Training(Record):
     learning_rate: float = Field(
-        0.2, gt=0, le=1000, description="The first step size of a round. It then falls to zero."
+        0.2,
+        gt=0,
+        le=1000,
+        description="The first step size of a round. It then falls to zero, except for rules.",
     )
-    momentum: float = Field(0.5, ge=0, lt=1, description="SGD's momentum, reset every round.")
+    momentum: float = Field(0.5, ge=0, lt=1, description="The momentum, reset every round.")
     weight_decay: float = Field(0.0, ge=0, le=1000, description="The L2 penalty on weights.")
     caution: float = Field(
         0.2,
@@ -77,6 +80,13 @@ class Scoring(Record):
         le=MAX_EVALUATIONS,
         description="The most coalitions measured for a round's scores. K trainers get exact "
         "Shapley values if this is 2^K or more, and sampled ones otherwise.",
+    )
+    slack: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description='"merit" only: the new model averages as many of the best trainers as keep its '
+        "loss within this much of the least. It keeps rules moving on a small validation set.",
     )
     truncation: float = Field(
         0.01,

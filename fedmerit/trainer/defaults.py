@@ -18,9 +18,9 @@ _CONVOLUTIONAL = {
 
 _RULES = Model(kind="rules", bounds=DEFAULT_BOUNDS, binning="quantiles", activation="cubic")
 _RULE_TRAINING = Training(
-    learning_rate=0.02, momentum=0.9, epochs=20, max_steps=25, batch_size=32, max_batch_size=256
+    learning_rate=0.02, momentum=0.9, epochs=25, max_steps=25, batch_size=64, max_batch_size=256
 )
-_RULE_ROUNDS = 30
+_FEW_ROWS = 500
 
 
 def suggest(
@@ -29,11 +29,18 @@ def suggest(
     """A model, its training, its scoring and a number of rounds that work unedited."""
     kind = kind or ("linear" if schema.image is None else "cnn")
     if kind == "rules":
-        return _RULES, _RULE_TRAINING, Scoring(), _RULE_ROUNDS
+        return _RULES, _RULE_TRAINING, *_rule_scoring(validation_rows)
     training = _CONVOLUTIONAL.get(kind) or _dense_training(schema)
     inputs = validation_rows * prod(schema.input_shape)
     cheap = kind not in _CONVOLUTIONAL and inputs <= _CHEAP_MEASUREMENT
     return Model(kind=kind), training, Scoring(evaluations=256 if cheap else 80), _ROUNDS
+
+
+def _rule_scoring(validation_rows: int) -> tuple[Scoring, int]:
+    """On few rows the best of a round's models is often only lucky, and no later one beats it."""
+    if validation_rows >= _FEW_ROWS:
+        return Scoring(), _ROUNDS
+    return Scoring(slack=float(f"{min(0.05, 5 / validation_rows):.2g}")), 30
 
 
 def _dense_training(schema: Schema) -> Training:

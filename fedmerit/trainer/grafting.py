@@ -1,6 +1,6 @@
 """Trains the rule model: the loss is the discrete rules', and the gradient that of soft ones."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -18,20 +18,13 @@ from fedmerit.trainer.reweighing import WeightedLoss
 _EPSILON = 1e-4
 """Far above Adam's usual one, or a member with a single class takes full steps on no evidence."""
 _SQUARE_DECAY = 0.999
-_OUTPUT_RATE = 1.0
-_FALL = 0.0
 
 SoftAnd = Callable[[Tensor, Tensor], Tensor]
 """From which literals each row fails, and each rule's weights, to values between 0 and 1."""
 
 
 def graft(
-    plan: Plan,
-    model: Tensors,
-    rows: Rows,
-    batches: Iterator[NDArray[np.int64]],
-    steps: int,
-    device: str,
+    plan: Plan, model: Tensors, rows: Rows, batches: Iterable[NDArray[np.int64]], device: str
 ) -> Tensors:
     training = plan.training
     conditions = Conditions(plan.data, model[BOUNDS])
@@ -47,18 +40,16 @@ def graft(
     # A class that the member lacks is ruled out, or training would go on and on against it.
     own_prior = torch.tensor(np.bincount(rows.y, minlength=len(bias)), device=device).log()
     loss_of = WeightedLoss(plan, rows)
-    for step in range(steps):
-        batch = next(batches)
+    for batch in batches:
         truth = torch.from_numpy(conditions.truth(rows.x[batch])).to(device, torch.float32)
         outputs = functional.linear(_activations(truth, layers, soft_and), weight, bias)
         # The member's own class frequencies are given, so that its skew is nothing to learn.
         logits = own_prior + (outputs - public_prior) / (1 - training.caution)
         gradients = torch.autograd.grad(loss_of(logits, batch), parameters)
-        rate = training.learning_rate * (1 - _FALL * step / steps)
         with torch.no_grad():
             for layer, gradient in zip(layers, gradients, strict=False):
                 gradient.add_(layer, alpha=training.weight_decay)
-            adam.step(gradients, [rate] * len(layers) + [rate * _OUTPUT_RATE] * 2)
+            adam.step(gradients, training.learning_rate)
             for layer in layers:
                 layer.clamp_(0, 1)
     trained = {name: tensor.copy() for name, tensor in model.items()}
@@ -104,11 +95,9 @@ class _Adam:
         self._momentum, self._steps = momentum, 0
         self._state = [(one, torch.zeros_like(one), torch.zeros_like(one)) for one in parameters]
 
-    def step(self, gradients: Iterable[Tensor], rates: Iterable[float]) -> None:
+    def step(self, gradients: Iterable[Tensor], rate: float) -> None:
         self._steps += 1
-        for (parameter, mean, square), gradient, rate in zip(
-            self._state, gradients, rates, strict=True
-        ):
+        for (parameter, mean, square), gradient in zip(self._state, gradients, strict=True):
             mean.lerp_(gradient, 1 - self._momentum)
             square.lerp_(gradient.square(), 1 - _SQUARE_DECAY)
             spread = (square / (1 - _SQUARE_DECAY**self._steps)).sqrt_().add_(_EPSILON)

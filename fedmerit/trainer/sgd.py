@@ -1,6 +1,7 @@
 """One member's training in one round."""
 
 from collections.abc import Iterator
+from itertools import islice
 from math import ceil
 
 import numpy as np
@@ -33,7 +34,7 @@ def train(
     steps, batch_size = schedule(training, len(rows))
     batches = _batches(len(rows), batch_size, generator)
     if plan.model.kind == "rules":
-        return graft(plan, model, rows, batches, steps, device)
+        return graft(plan, model, rows, islice(batches, steps), device)
     network = load_network(plan, model, device).train()
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]

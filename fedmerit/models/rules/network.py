@@ -22,7 +22,7 @@ MAX_LAYERS = 3
 """A rule's text can grow manyfold with each layer."""
 
 _CHOSEN = 0.75
-_UNCHOSEN = 0.25
+_FEW_INPUTS = 50
 
 
 def layer_names(plan: Plan) -> list[str]:
@@ -57,10 +57,7 @@ def rules(plan: Plan) -> nn.Module:
 
 
 def first_rules(plan: Plan, zeros: Tensors, validation: Rows | None) -> Tensors:
-    """Bounds from `validation`, and rules of one random literal each.
-
-    Empty rules would be constant, so the first rounds would gain nothing, and `merit` keep none.
-    """
+    """Bounds from `validation`, and random weights for the rules."""
     generator = np.random.default_rng(plan.seed)
     if validation is None:
         x = generator.standard_normal((1000, *plan.data.input_shape), np.float32).clip(-CLIP, CLIP)
@@ -72,8 +69,19 @@ def first_rules(plan: Plan, zeros: Tensors, validation: Rows | None) -> Tensors:
     for name in layer_names(plan):
         weights = tensors[name]
         used = conditions.in_use(weights.shape[2])
-        weights[:, :, used] = generator.uniform(0, _UNCHOSEN, (len(weights), 2, len(used)))
+        highest = _highest_start(plan, len(used))
+        weights[:, :, used] = generator.uniform(0, highest, (len(weights), 2, len(used)))
+        if highest == THRESHOLD:
+            continue
+        # Far below the threshold, rules would stay empty for rounds that gain nothing.
         for rule in weights if columns else ():
             slot = generator.choice(columns[generator.integers(len(columns))])
             rule[generator.integers(2), slot] = _CHOSEN
     return tensors
+
+
+def _highest_start(plan: Plan, inputs: int) -> float:
+    """A soft AND of many literals is near 0 and has no gradient, unless their weights are small."""
+    if plan.model.activation == "product":
+        return 4 / (inputs + 16)
+    return THRESHOLD if inputs <= _FEW_INPUTS else THRESHOLD / 2

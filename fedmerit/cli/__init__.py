@@ -7,7 +7,18 @@ import sys
 
 import click
 
-from fedmerit.cli import audit, explain, federation, model, money, network, node, simulate, task
+from fedmerit.cli import (
+    audit,
+    explain,
+    federation,
+    model,
+    money,
+    network,
+    node,
+    simulate,
+    study,
+    task,
+)
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.terminal import log_to_stderr, printable
 
@@ -25,7 +36,7 @@ def cli() -> None:
     log_to_stderr(logging.INFO)
 
 
-for _module in (audit, explain, federation, model, money, network, node, simulate, task):
+for _module in (audit, explain, federation, model, money, network, node, simulate, study, task):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import tomlkit
 from pydantic import BaseModel, ValidationError
@@ -16,6 +16,8 @@ from tomlkit.items import Item, Table
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES
 from fedmerit.documents.spec import TaskFile
 from fedmerit.errors import InputError
+
+R = TypeVar("R", bound=BaseModel)
 
 _WIDTH = 100
 _FORMAT = TaskFile.model_fields["format"].default
@@ -30,30 +32,33 @@ _POST_PROCESSING = """
 
 def read_task_file(path: Path, changes: Mapping[str, object] | None = None) -> TaskFile:
     """`changes` apply before the checks, since a flag may be what makes the sizes work."""
+    fields = read_toml(path, "task file", "`fedmerit task init` writes a task file.")
+    return validated(TaskFile, _changed(fields, changes or {}), f"{path}: ")
+
+
+def read_toml(path: Path, what: str, where_to_get: str) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.strerror}. `fedmerit task init` writes a task file."
-        ) from None
+        raise InputError(f"{path} cannot be read: {error.strerror}. {where_to_get}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save the task file as UTF-8.") from None
+        raise InputError(f"{path} is not UTF-8 text. Save the {what} as UTF-8.") from None
     if len(text) > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path} is over a task file's limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+        raise InputError(f"{path} is over a {what}'s limit of {MAX_DOCUMENT_BYTES:,} bytes.")
     if not (fields := _parsed(path, text)):
-        raise InputError(f"{path} is empty. `fedmerit task init` writes a task file.")
+        raise InputError(f"{path} is empty. {where_to_get}")
     if isinstance(version := fields.get("format"), int) and version > _FORMAT:
         raise InputError(
             f"{path} has format = {version}, and this fedmerit reads format {_FORMAT}. "
             "Upgrade fedmerit."
         )
-    return _validated(_changed(fields, changes or {}), f"{path}: ")
+    return fields
 
 
 def revised(task: TaskFile, changes: Mapping[str, object]) -> TaskFile:
     """A copy with new values for dotted keys, such as "rounds.count"."""
-    return _validated(_changed(task.model_dump(), changes), "")
+    return validated(TaskFile, _changed(task.model_dump(), changes), "")
 
 
 def _changed(fields: dict[str, Any], changes: Mapping[str, object]) -> dict[str, Any]:
@@ -131,21 +136,21 @@ def _parsed(path: Path, text: str) -> dict[str, Any]:
         ) from None
 
 
-def _validated(fields: dict[str, Any], source: str) -> TaskFile:
+def validated(kind: type[R], fields: dict[str, Any], source: str) -> R:
     try:
-        return TaskFile.model_validate(fields)
+        return kind.model_validate(fields)
     except ValidationError as error:
-        raise InputError(source + _explain(error, fields)) from None
+        raise InputError(source + _explain(kind, error, fields)) from None
 
 
-def _explain(error: ValidationError, fields: dict[str, Any]) -> str:
+def _explain(kind: type[BaseModel], error: ValidationError, fields: dict[str, Any]) -> str:
     problems = error.errors()
     # A misspelt key also makes the right one missing, so it is the cause to name.
     problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     steps = _steps(problem["loc"], fields)
     key = _dotted(steps)
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key!r}. {_suggestion(steps)}"
+        return f"unknown key {key!r}. {_suggestion(kind, steps)}"
     if problem["type"] == "missing":
         return f"{_dotted([*steps, problem['loc'][-1]])} is missing. Add it."
     # A value that may have several forms fails once for each.
@@ -175,9 +180,9 @@ def _dotted(steps: Sequence[str | int]) -> str:
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
 
 
-def _suggestion(steps: Sequence[str | int]) -> str:
+def _suggestion(kind: type[BaseModel], steps: Sequence[str | int]) -> str:
     *section, name = (step for step in steps if isinstance(step, str))
-    known = _keys(TaskFile)
+    known = _keys(kind)
     beside = [key[-1] for key in known if list(key[:-1]) == section and key[-1] != name]
     elsewhere = [
         repr(".".join(key)) for key in known if key[-1] == name and key != (*section, name)

@@ -6,10 +6,25 @@ from numpy.typing import NDArray
 from fedmerit.documents.rows import Rows
 
 
-def add_feature_noise(rows: Rows, std: float, generator: np.random.Generator) -> Rows:
-    """Gaussian, on every encoded input."""
-    noise = generator.standard_normal(rows.x.shape, np.float32)
-    return Rows(rows.x + np.float32(std) * noise, rows.y)
+def add_feature_noise(rows: Rows, share: float, std: float, generator: np.random.Generator) -> Rows:
+    """That share of the rows gets Gaussian noise on every encoded input."""
+    x, chosen = rows.x.copy(), _some(rows, share, generator)
+    x[chosen] += std * generator.standard_normal((len(chosen), *x.shape[1:]), np.float32)
+    return Rows(x, rows.y)
+
+
+def mislabel(rows: Rows, share: float, classes: int, generator: np.random.Generator) -> Rows:
+    """That share of the rows gets any label but the right one."""
+    y, chosen = rows.y.copy(), _some(rows, share, generator)
+    y[chosen] = (y[chosen] + generator.integers(1, classes, size=len(chosen))) % classes
+    return Rows(rows.x, y)
+
+
+def redraw_labels(rows: Rows, share: float, generator: np.random.Generator) -> Rows:
+    """That share of the rows gets the label of any of the rows, so class frequencies stay."""
+    y, chosen = rows.y.copy(), _some(rows, share, generator)
+    y[chosen] = generator.choice(rows.y, len(chosen))
+    return Rows(rows.x, y)
 
 
 def randomise_labels(

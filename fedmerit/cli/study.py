@@ -1,0 +1,69 @@
+"""`study`."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_json, print_table, write_csv
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("study_file", type=options.INPUT)
+@click.option(
+    "--data",
+    type=options.INPUT,
+    metavar="DIR",
+    help="The folder of the data files.  [default: the study file's]",
+)
+@click.option(
+    "--out",
+    type=options.OUTPUT,
+    metavar="DIR",
+    help="Where the results go.  [default: NAME-results, for NAME.toml]",
+)
+@options.device
+@options.as_json
+def study(
+    study_file: Path, data: Path | None, out: Path | None, device: str, as_json: bool
+) -> None:
+    """Compare scoring rules and baselines on one data set, and write CSV, JSON and plots.
+
+    If it is stopped, the same command goes on from the last finished run.
+    """
+    from fedmerit.documents.study import Study
+
+    design, out = Study.read(study_file), out or Path(f"{study_file.stem}-results")
+    from fedmerit.simulation.study.plots import draw_plots
+    from fedmerit.simulation.study.running import run_study
+    from fedmerit.simulation.study.tables import tables_of
+
+    tables = tables_of(design, list(run_study(design, data or study_file.parent, out, device)))
+    for name, rows in tables.items():
+        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, list(rows[0]), (list(row.values()) for row in rows))
+    (out / "results.json").write_text(
+        json.dumps({"study": design.model_dump(mode="json")} | tables)
+    )
+    draw_plots(design.name, tables, out)
+    if as_json:
+        print_json({"name": design.name, "folder": str(out), "summary": tables["summary"]})
+    else:
+        print_table([_means(row) for row in tables["summary"]])
+    log.info("The tables and plots are in %s.", out)
+
+
+def _means(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: f"{value:.4g}" if isinstance(value, float) else value or "-"
+        for name, value in row.items()
+        if not name.endswith("_sd")
+    }
+
+
+COMMANDS = (study,)

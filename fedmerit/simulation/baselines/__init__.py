@@ -1,0 +1,1 @@
+"""What the papers compare themselves with. None of it can run on a chain."""

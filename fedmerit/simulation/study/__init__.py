@@ -1,0 +1,1 @@
+"""`study`: methods compared on one data set, over settings and seeds."""

@@ -1,0 +1,51 @@
+"""A study's data set, read and encoded once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.data.cifar10 import read_cifar10
+from fedmerit.data.infer import infer_schema
+from fedmerit.data.load import file_digest, load_rows
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.schema import Schema
+from fedmerit.documents.spec import RULE_MODEL
+from fedmerit.documents.study import Study
+from fedmerit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    rows: Rows
+    test: Rows | None
+    """If the data set comes with test rows of its own."""
+    digest: bytes
+
+    @classmethod
+    def read(cls, study: Study, folder: Path) -> Self:
+        source = study.data
+        files = [folder / name for name in source.files]
+        tests = [folder / name for name in source.test_files]
+        for path in (*files, *tests):
+            if not path.exists():
+                raise InputError(f"{path} does not exist. Name the data's folder with --data DIR.")
+        digest = b"".join(map(file_digest, (*files, *tests)))
+        if source.kind == "cifar10":
+            return cls(*read_cifar10(files[0]), digest)
+        reads_text = study.task.model.get("kind") != RULE_MODEL
+        schema = infer_schema(files[0], source.label, reads_text=reads_text)
+        test = joined([load_rows(path, schema) for path in tests]) if tests else None
+        return cls(schema, joined([load_rows(path, schema) for path in files]), test, digest)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    return Rows(np.concatenate([one.x for one in parts]), np.concatenate([one.y for one in parts]))
+
+
+def taken(rows: Rows, indexes: NDArray[np.int64]) -> Rows:
+    return Rows(rows.x[indexes], rows.y[indexes])

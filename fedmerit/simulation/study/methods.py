@@ -1,0 +1,139 @@
+"""The methods that a study can name."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fedmerit.documents.report import SCORE_ONE
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.study import MethodName
+from fedmerit.documents.tensors import Tensors
+from fedmerit.simulation.baselines import retraining
+from fedmerit.simulation.baselines.fedfa import FedFa
+from fedmerit.simulation.baselines.fedfv import FedFv
+from fedmerit.simulation.baselines.gtg import Utility, gtg_server
+from fedmerit.simulation.baselines.server import Server, Vector, fedavg, federate
+from fedmerit.simulation.engine import simulate
+from fedmerit.simulation.members import Member
+from fedmerit.simulation.study.results import Found
+from fedmerit.simulation.study.trial import Trial
+
+
+class _Curve:
+    """Accuracies by round. Measuring them does not count as a method's time."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._points: list[tuple[float, float]] = []
+        self._started = time.process_time()
+
+    def add(self, model: Tensors) -> None:
+        trial, paused = self._trial, time.process_time()
+        self._points.append(trial.accuracies(model))
+        trial.note(f"round {len(self._points)} of {trial.plan.rounds.count}")
+        self._started += time.process_time() - paused
+
+    def found(self, scores: list[float] | None, pay: list[float] | None = None) -> Found:
+        validation, test = zip(*self._points, strict=True)
+        return Found(
+            seconds=time.process_time() - self._started,
+            scores=scores,
+            pay=pay,
+            validation_accuracy=validation,
+            test_accuracy=test,
+        )
+
+
+def _rule(rule: str, trial: Trial) -> Found:
+    scoring, trainers = trial.plan.scoring.model_copy(update={"rule": rule}), len(trial.draws[1])
+    if rule == "paper" and trial.study.monte_carlo and trainers > 1:
+        # One too few for exact values. It may be fewer than a real task is allowed.
+        evaluations = min(scoring.evaluations, 2**trainers - 1)
+        scoring = scoring.model_copy(update={"evaluations": evaluations})
+    curve = _Curve(trial)
+    result = simulate(
+        trial.plan.model_copy(update={"scoring": scoring}),
+        trial.deal.validation,
+        [Member(str(at), rows) for at, rows in enumerate(trial.deal.members)],
+        device=trial.device,
+        on_round=lambda _, model: curve.add(model),
+        draw=trial.draws.__getitem__,
+    )
+    totals = [result.ledger.training.totals[at + 1] / SCORE_ONE for at in sorted(trial.everyone)]
+    return curve.found(totals, [float(reward) for reward in result.rewards])
+
+
+def _served(trial: Trial, server: Server, plan: Plan | None = None) -> Found:
+    members, draw = trial.deal.members, trial.draws.__getitem__
+    rounds = federate(plan or trial.plan, trial.first_model, members, draw, server, trial.device)
+    curve, totals, credits = _Curve(trial), np.zeros(len(members)), False
+    for trainers, step in rounds:
+        curve.add(step.model)
+        if step.credit is not None:
+            totals[np.array(trainers) - 1] += step.credit
+            credits = True
+    return curve.found(totals.tolist() if credits else None)
+
+
+def _fedfa(trial: Trial) -> Found:
+    options, plan = trial.study.fedfa, trial.plan
+    training = plan.training.model_copy(update={"momentum": options.gamma})
+    return _served(trial, FedFa(options), plan.model_copy(update={"training": training}))
+
+
+def _gtg(trial: Trial) -> Found:
+    generator = np.random.default_rng(trial.plan.seed)
+    return _served(trial, partial(gtg_server, trial.validation, generator))
+
+
+def _retrained(value: Callable[[Utility, int, int], Vector], trial: Trial) -> Found:
+    """It is charged for every model that it uses, even one that another method has trained."""
+    seconds = {}
+
+    def accuracy(coalition: frozenset[int]) -> float:
+        fit = trial.fit(coalition)
+        seconds[coalition] = fit.seconds
+        return fit.validation_accuracy
+
+    scores = value(accuracy, trial.study.members, trial.plan.seed)
+    return Found(seconds=sum(seconds.values()), scores=scores.tolist())
+
+
+def _traced(score: str, trial: Trial) -> Found:
+    members, seconds = trial.traced
+    rules = [
+        {
+            "member": one["member"],
+            "class": rule["class"],
+            "share": rule["share"],
+            "if": rule["text"],
+        }
+        for one in members
+        for rule in one["helpful"]
+    ]
+    fit = trial.fit(trial.everyone)
+    return Found(
+        seconds=seconds,
+        scores=[member[score] for member in members],
+        validation_accuracy=[fit.validation_accuracy],
+        test_accuracy=[fit.test_accuracy],
+        rules=rules,
+    )
+
+
+METHODS: dict[MethodName, Callable[[Trial], Found]] = {
+    "merit": partial(_rule, "merit"),
+    "paper": partial(_rule, "paper"),
+    "fedavg": lambda trial: _served(trial, fedavg),
+    "fedfa": _fedfa,
+    "fedfv": lambda trial: _served(trial, FedFv(trial.study.fedfv)),
+    "gtg_shapley": _gtg,
+    "individual": partial(_retrained, retraining.individual),
+    "leave_one_out": partial(_retrained, retraining.leave_one_out),
+    "shapley": partial(_retrained, retraining.sampled_shapley),
+    "least_core": partial(_retrained, retraining.least_core),
+    "ctfl_micro": partial(_traced, "micro"),
+    "ctfl_macro": partial(_traced, "macro"),
+}

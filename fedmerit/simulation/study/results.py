@@ -1,0 +1,74 @@
+"""What a study has found so far. It is kept on disk, so that a stopped study resumes."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedmerit.documents.base import Document, Record
+from fedmerit.documents.code import installed_version
+from fedmerit.documents.study import Study
+from fedmerit.errors import InputError, MalformedError
+from fedmerit.home import write_private
+
+D = TypeVar("D", bound=Document)
+
+
+class Found(Record):
+    """By one method. Scores are by member, and accuracies by round."""
+
+    seconds: float
+    scores: tuple[float, ...] | None
+    pay: tuple[float, ...] | None = None
+    """Where it is not in proportion to the positive scores."""
+    test_accuracy: tuple[float, ...] = ()
+    validation_accuracy: tuple[float, ...] = ()
+    rules: tuple[dict[str, Any], ...] = ()
+    """Those that each member's rows helped most."""
+
+
+class Run(Document):
+    """One method in one setting, with one seed."""
+
+    setting: str
+    seed: int
+    method: str
+    rows: tuple[int, ...]
+    quality: tuple[float, ...]
+    corrupted: tuple[int, ...]
+    found: Found
+    removals: tuple[float, ...]
+    """The test accuracy after retraining without the best 0, 1, 2, ... members."""
+
+
+class Fit(Document):
+    """A model that was trained afresh on one coalition's rows."""
+
+    validation_accuracy: float
+    test_accuracy: float
+    seconds: float
+
+
+class Progress:
+    def __init__(self, out: Path, study: Study, data_digest: bytes, device: str) -> None:
+        """Refuses a folder that holds anything else's results."""
+        self._folder = out / "progress"
+        about = study.to_bytes() + data_digest + f"{device} {installed_version()}".encode()
+        fingerprint, mark = hashlib.sha256(about).hexdigest().encode(), self._folder / "study"
+        if any(self._folder.glob("*.json")) and not (
+            mark.exists() and mark.read_bytes() == fingerprint
+        ):
+            raise InputError(
+                f"{out} holds the results of another study file, data, device or version, which "
+                "must not be mixed with these. Undo the change, choose another --out, or delete it."
+            )
+        write_private(mark, fingerprint)
+
+    def load(self, kind: type[D], name: str) -> D | None:
+        path = self._folder / f"{name}.json"
+        try:
+            return kind.from_bytes(path.read_bytes()) if path.exists() else None
+        except MalformedError as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it to redo that part.") from None
+
+    def save(self, name: str, document: Document) -> None:
+        write_private(self._folder / f"{name}.json", document.to_bytes())

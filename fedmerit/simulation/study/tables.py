@@ -1,0 +1,102 @@
+"""A finished study as tables. A cell is None where a method has no such figure."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from fedmerit.documents.study import Study
+from fedmerit.simulation.study import measures
+from fedmerit.simulation.study.results import Run
+
+Row = dict[str, Any]
+
+FIGURES = {
+    "accuracy": "Final test accuracy",
+    "best_accuracy": "Best test accuracy of any round",
+    "validation_accuracy": "Final validation accuracy",
+    "variance": "Variance of the change in test accuracy between rounds",
+    "kl": "KL divergence of contribution from data quality",
+    "unpaid": "Share of members paid nothing",
+    "removal_area": "Area under the accuracy as the top members are removed",
+    "score_change": "Relative change in the corrupted members' scores",
+    "seconds": "CPU seconds",
+}
+
+
+def tables_of(study: Study, runs: Sequence[Run]) -> dict[str, list[Row]]:
+    """Tables and columns that would be empty are left out."""
+    by_key = {(run.setting, run.seed, run.method): run for run in runs}
+    clean = {setting.name: setting.compare_with or "" for setting in study.settings}
+    tables: dict[str, list[Row]] = defaultdict(list)
+    for run in runs:
+        key = {"setting": run.setting, "method": run.method, "seed": run.seed}
+        before = by_key.get((clean[run.setting], run.seed, run.method))
+        for name, rows in {"runs": [_figures(run, before)], **_details(run)}.items():
+            tables[name] += [key | row for row in rows]
+    whole = {"summary": _summary(tables["runs"]), **tables}
+    return {name: _without_empty_columns(rows) for name, rows in whole.items() if rows}
+
+
+def _figures(run: Run, before: Run | None) -> Row:
+    found, paid = run.found, measures.pay_shares(run.found)
+    row: Row = dict.fromkeys(FIGURES) | {"seconds": found.seconds}
+    if found.test_accuracy:
+        row["accuracy"], row["best_accuracy"] = found.test_accuracy[-1], max(found.test_accuracy)
+        row["validation_accuracy"] = found.validation_accuracy[-1]
+        row["variance"] = measures.variance_between_rounds(found.test_accuracy)
+    if paid is not None:
+        row["kl"] = measures.kl_divergence(run.quality, paid.tolist())
+        row["unpaid"] = float((paid == 0).mean())
+    if run.removals:
+        row["removal_area"] = measures.area_under(run.removals)
+    if before and (old := before.found.scores) and (new := found.scores):
+        changes = [measures.relative_change(old[at], new[at]) for at in run.corrupted]
+        row["score_change"] = fmean(changes)
+    return row
+
+
+def _details(run: Run) -> dict[str, list[Row]]:
+    found, paid = run.found, measures.pay_shares(run.found)
+    curve = list(zip(found.validation_accuracy, found.test_accuracy, strict=True))
+    return {
+        "members": [
+            {
+                "member": at,
+                "rows": rows,
+                "quality": run.quality[at],
+                "corrupted": at in run.corrupted,
+                "score": found.scores and found.scores[at],
+                "share": None if paid is None else float(paid[at]),
+            }
+            for at, rows in enumerate(run.rows)
+        ],
+        "rounds": [
+            {"round": number, "validation_accuracy": validation, "accuracy": test}
+            for number, (validation, test) in enumerate(curve, start=1)
+            if len(curve) > 1
+        ],
+        "removals": [{"removed": at, "accuracy": value} for at, value in enumerate(run.removals)],
+        "rules": list(found.rules),
+    }
+
+
+def _summary(runs: Sequence[Row]) -> list[Row]:
+    """The mean over the seeds, and the standard deviation between them."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run["setting"], run["method"]].append(run)
+    summary = []
+    for (setting, method), group in groups.items():
+        row: Row = {"setting": setting, "method": method}
+        for figure in FIGURES:
+            values = [run[figure] for run in group if run[figure] is not None]
+            row[figure] = fmean(values) if values else None
+            row[f"{figure}_sd"] = stdev(values) if len(values) > 1 else None
+        summary.append(row)
+    return summary
+
+
+def _without_empty_columns(rows: list[Row]) -> list[Row]:
+    used = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    return [{name: row[name] for name in used} for row in rows]

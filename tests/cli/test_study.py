@@ -11,7 +11,7 @@ from fedmerit.simulation.study.methods import METHODS
 from tests.cli.conftest import User
 
 STUDY = """
-name = "A $small$ study"
+name = "A $small^^$ study"
 seeds = 2
 members = 3
 methods = ["merit", "fedavg", "individual"]

@@ -1,8 +1,10 @@
 """The methods that a study can name."""
 
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -103,24 +105,23 @@ def _retrained(value: Callable[[Utility, int, int], Vector], trial: Trial) -> Fo
 
 def _traced(score: str, trial: Trial) -> Found:
     members, seconds = trial.traced
-    rules = [
-        {
-            "member": one["member"],
-            "class": rule["class"],
-            "share": rule["share"],
-            "if": rule["text"],
-        }
-        for one in members
-        for rule in one["helpful"]
-    ]
     fit = trial.fit(trial.everyone)
     return Found(
         seconds=seconds,
         scores=[member[score] for member in members],
         validation_accuracy=[fit.validation_accuracy],
         test_accuracy=[fit.test_accuracy],
-        rules=rules,
+        rules=[rule for member in members for rule in _helped(member)],
     )
+
+
+def _helped(member: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Rules that read the same are added up."""
+    shares: dict[tuple[str, str], float] = defaultdict(float)
+    for rule in member["helpful"]:
+        shares[rule["class"], rule["text"]] += rule["share"]
+    for (label, text), share in sorted(shares.items(), key=lambda item: -item[1]):
+        yield {"member": member["member"], "class": label, "share": share, "if": text}
 
 
 METHODS: dict[MethodName, Callable[[Trial], Found]] = {

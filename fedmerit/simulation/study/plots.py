@@ -25,8 +25,8 @@ _COLOURS = {
 
 
 def draw_plots(title: str, tables: Mapping[str, list[Row]], folder: Path) -> None:
-    # A dollar sign in a name must not start a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+    """Users' names are never parsed as formulas or handed to TeX."""
+    with matplotlib.rc_context({"text.usetex": False}):
         for name in _CURVES.keys() & tables.keys():
             curves = _curves(pd.DataFrame(tables[name]), *_CURVES[name])
             _save(curves, title, folder / f"{name}.png")
@@ -47,7 +47,8 @@ def _curves(table: pd.DataFrame, x: str, label: str) -> Figure:
         first = first or axes
         for method, mine in rows.groupby("method", sort=False):
             axes.plot(mine.groupby(x)["accuracy"].mean(), label=method, color=_COLOURS[method])
-        axes.set(title=printable(str(setting)), xlabel=label, ylabel="test accuracy")
+        axes.set_title(printable(str(setting)), fontsize="medium", parse_math=False)
+        axes.set(xlabel=label, ylabel="test accuracy")
         axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True))
     return figure
 
@@ -63,13 +64,13 @@ def _bars(summary: pd.DataFrame, name: str) -> Figure:
         rows = mine["setting"].map(places) - 0.4 + (at + 0.5) * height
         errors: Any = mine.get(f"{name}_sd")
         axes.barh(rows, mine[name], height, xerr=errors, label=method, color=_COLOURS[method])
-    axes.set_yticks(np.arange(len(places)), [printable(setting) for setting in places])
+    axes.set_yticks(np.arange(len(places)), list(map(printable, places)), parse_math=False)
     axes.set(xlabel=FIGURES[name], xscale="log" if name == "seconds" else "linear")
     axes.invert_yaxis()
     return figure
 
 
 def _save(figure: Figure, title: str, path: Path) -> None:
-    figure.suptitle(printable(title), fontsize="medium")
+    figure.suptitle(printable(title), parse_math=False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(path, dpi=110)

@@ -58,7 +58,7 @@ def print_explanation(result: Mapping[str, Any], most: int | None = None) -> Non
 
 def _print_members(result: Mapping[str, Any], most: int | None = None) -> None:
     if result["accuracy"] is None:
-        click.echo("\nMembers' rows are traced in the closing round, which is not final.")
+        click.echo("\nMembers' rows are traced in the closing round, which has not been finished.")
         return
     click.echo(
         f"\nOn the traced rows the model scores {result['total']:.1%}, of which "

@@ -25,7 +25,7 @@ _POLL_SECONDS = 1.0
 
 
 def seal(test: Rows, initiator: Sender) -> bytes:
-    """Keeps a private copy for `unseal`, and returns the seal."""
+    """Returns the seal, and keeps a private copy, which all tasks with that seal share."""
     content = rows_to_bytes(test)
     digest = _opening(content, initiator)[0]
     write_private(_copy(digest), content)
@@ -38,6 +38,7 @@ def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None
         raise InputError(f"{task.address} has no sealed test set, so there is nothing to open.")
     if initiator.address != task.initiator:
         raise InputError(f"Only the initiator's key, {task.initiator}, opens the seal. Use --key.")
+    _is_due(task.status())
     copy = _copy(task.terms.test_seal)
     if file is None and not copy.exists():
         raise InputError(f"There is no copy of the test set in {copy.parent}. Name its file.")
@@ -53,7 +54,6 @@ def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None
         )
     status = _wait_for_turn(task)
     initiator.send(task.unseal(status.round, store.publish(content), salt))
-    copy.unlink(missing_ok=True)
 
 
 def _opening(content: bytes, initiator: Sender) -> tuple[bytes, bytes]:
@@ -69,11 +69,16 @@ def _copy(digest: bytes) -> Path:
 
 def _wait_for_turn(task: Task) -> Status:
     commentary = Commentary(task)
-    while (status := task.status()).round.phase != Phase.UNSEAL:
-        at = status.round
-        if at.phase == Phase.ENDED or (at.kind == Kind.CLOSING and at.phase > Phase.UNSEAL):
-            past = "is open already" if status.test_set else "is no longer wanted"
-            raise FedmeritError(f"The task's test set {past}.")
+    while not _is_due(status := task.status()):
         commentary()
         time.sleep(_POLL_SECONDS)
     return status
+
+
+def _is_due(status: Status) -> bool:
+    """Raises once it never will be."""
+    at = status.round
+    if at.phase == Phase.ENDED or (at.kind == Kind.CLOSING and at.phase > Phase.UNSEAL):
+        past = "is open already" if status.test_set else "is no longer wanted"
+        raise FedmeritError(f"The task's test set {past}.")
+    return at.phase == Phase.UNSEAL

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from inspect import cleandoc
 
 from fedmerit.audit.database import Need
-from fedmerit.chain.types import Kind, Terms
+from fedmerit.chain.types import Terms
 from fedmerit.documents.factsheet import Process
 from fedmerit.documents.spec import Spec
 
@@ -19,7 +19,6 @@ class Rule:
     query: str | None = None
     needs: tuple[Need, ...] = ()
     """Files that it rests on, beyond those of the tables that it reads."""
-    replays: Kind | None = None
 
     @property
     def sql(self) -> str | None:
@@ -36,8 +35,10 @@ def built_in(terms: Terms, spec: Spec | None) -> list[Rule]:
     return [*rules, _PAYOUTS]
 
 
+CONTRACT_CODE = Rule("contract_code", "set-up", "Is the contract the bytecode that fedmerit ships?")
+
 _SET_UP = (
-    Rule("contract_code", "set-up", "Is the contract the bytecode that fedmerit ships?"),
+    CONTRACT_CODE,
     Rule("terms", "set-up", "Does the contract enforce what the spec says?", needs=("spec",)),
     Rule(
         "consent",
@@ -186,14 +187,12 @@ _TRAINING = (
         "training",
         "Do the reports' tables follow from the updates and the validation set?",
         needs=("spec",),
-        replays=Kind.TRAINING,
     ),
     Rule(
         "fusion",
         "training",
         "Is every new model what the fusion rule gives for the updates?",
         needs=("spec",),
-        replays=Kind.TRAINING,
     ),
 )
 
@@ -202,13 +201,13 @@ _POST_PROCESSING = (
         "post_processing_ran",
         "post-processing",
         "Did the spec's post-processing run?",
-        """SELECT round, evaluator AS member, tx, 'the round is ' || outcome ||
-          ' with the method ' || coalesce(method, 'none') AS detail
+        """SELECT round, CASE WHEN outcome != 'unfinished' THEN evaluator END AS member, tx,
+          'the round is ' || outcome || coalesce(', with the method ' || method, '') AS detail
         FROM rounds LEFT JOIN reports USING (round)
         WHERE kind = 'post-processing' AND (outcome IN ('void', 'unfinished')
           OR method != (SELECT value FROM spec WHERE key = 'post_processing.method'))
         UNION ALL
-        SELECT NULL, NULL, NULL, 'the task ended before it' FROM task
+        SELECT NULL, NULL, NULL, 'the task ended before it, as ' || state FROM task
         WHERE state != 'running' AND finished_rounds > 0
           AND NOT EXISTS (SELECT 1 FROM rounds WHERE kind = 'post-processing')""",
     ),
@@ -217,7 +216,6 @@ _POST_PROCESSING = (
         "post-processing",
         "Is the final model what that method gives, on the data that the spec names?",
         needs=("spec",),
-        replays=Kind.POST_PROCESSING,
     ),
 )
 
@@ -226,6 +224,5 @@ _TRACES = Rule(
     "settlement",
     "Do the CTFL scores follow from the reported activations and the test set?",
     needs=("spec",),
-    replays=Kind.CLOSING,
 )
 _PAYOUTS = Rule("payouts", "settlement", "Does every payout and penalty follow from the scores?")

@@ -19,12 +19,13 @@ from fedmerit.documents.base import Cid, Document
 from fedmerit.errors import InputError, MalformedError, TooLargeError, UnavailableError
 from fedmerit.ipfs.unixfs import cid_of
 
-MAX_SNAPSHOT_BYTES = 4 * 2**30
-
+# The record of a chain is full of hashes, and so packs far less well than this.
+_MOST_PACKING = 100
 _MARK = b"fedmerit bundle, sha256 "
 _DIGEST_LENGTH = 64
 _ZIP = b"PK\x03\x04"
 _SNAPSHOT, _REFUSALS = "chain.json", "refused.json"
+_BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 class DamagedBundleError(MalformedError):
@@ -75,35 +76,45 @@ def writing_bundle(path: Path) -> Iterator[BundleWriter]:
 
 
 class Bundle:
-    def __init__(self, archive: zipfile.ZipFile, digest: str) -> None:
+    def __init__(self, archive: zipfile.ZipFile, digest: str, size: int) -> None:
         self._archive = archive
+        self._most_bytes = _MOST_PACKING * size
         self.digest = digest
         try:
-            self.snapshot = Snapshot.from_bytes(self._read(_SNAPSHOT, MAX_SNAPSHOT_BYTES))
-            self._refusals = Refusals.from_bytes(self._read(_REFUSALS, MAX_SNAPSHOT_BYTES))
+            self.snapshot = Snapshot.from_bytes(self._read(_SNAPSHOT, self._most_bytes))
+            self._refusals = Refusals.from_bytes(self._read(_REFUSALS, self._most_bytes))
         except (KeyError, MalformedError) as error:
             raise DamagedBundleError(f"its record of the chain cannot be read: {error}") from None
 
     def fetch(self, cid: str, max_bytes: int, timeout: float) -> bytes:
-        if cid in self._refusals.too_large:
-            raise TooLargeError(self._refusals.too_large[cid])
-        if cid in self._refusals.malformed:
-            raise MalformedError(self._refusals.malformed[cid])
+        # A file that was too large as one thing may be here as another.
         try:
-            content = self._read(f"ipfs/{cid}", max_bytes)
+            content = self._read(f"ipfs/{cid}", min(max_bytes, self._most_bytes))
         except KeyError:
-            raise UnavailableError(f"{cid} was not to be had when the bundle was made") from None
+            raise self._why_not(cid) from None
         if cid_of(content) != cid:
             raise UnavailableError(f"the bundle holds other bytes under the name {cid}")
         return content
 
+    def _why_not(self, cid: str) -> UnavailableError | MalformedError:
+        if cid in self._refusals.too_large:
+            return TooLargeError(self._refusals.too_large[cid])
+        if cid in self._refusals.malformed:
+            return MalformedError(self._refusals.malformed[cid])
+        return UnavailableError(f"{cid} was not to be had when the bundle was made")
+
     def _read(self, name: str, max_bytes: int) -> bytes:
-        if (size := self._archive.getinfo(name).file_size) > max_bytes:
-            raise TooLargeError(f"{name} has {size:,} bytes; the limit is {max_bytes:,}")
+        entry = self._archive.getinfo(name)
+        if (size := entry.file_size) > max_bytes:
+            what = name.removeprefix("ipfs/")
+            raise TooLargeError(f"{what} has {size:,} bytes; the limit is {max_bytes:,}")
+        # zipfile unpacks the other methods without a limit.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise KeyError(name)
         try:
             with self._archive.open(name) as file:
                 return file.read(size)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        except _BROKEN_ZIP:
             raise KeyError(name) from None
 
 
@@ -125,10 +136,10 @@ def reading_bundle(path: Path) -> Iterator[Bundle]:
             )
         try:
             archive = zipfile.ZipFile(file)
-        except zipfile.BadZipFile as error:
+        except _BROKEN_ZIP as error:
             raise DamagedBundleError(f"it is not a ZIP file: {error}") from None
         with archive:
-            yield Bundle(archive, digest)
+            yield Bundle(archive, digest, path.stat().st_size)
 
 
 def _digest_of(file: BinaryIO) -> str:

@@ -27,7 +27,7 @@ def results_of(at: PastRound) -> dict[int, tuple[float, float]]:
     results: zip[tuple[Score, int]] = zip(at.ruling.scores, at.ruling.weights, strict=True)
     return {
         seat.member: (score.paid / SCORE_ONE, weight / WEIGHT_ONE)
-        for seat, (score, weight) in zip(at.seats, results, strict=False)
+        for seat, (score, weight) in zip(at.seats, results, strict=True)
     }
 
 
@@ -52,8 +52,6 @@ def load_chain(database: Database, chain: OnChain) -> None:
     for event in chain.events:
         when = (event.block, event.fields.get("round"), event.fields.get("member"))
         database.add("events", event.name, *when, transaction_of(event))
-    if chain.code_problem:
-        database.mismatches["contract_code"].append(Note(chain.code_problem))
     _compare_replay(database, chain)
     _compare_books(database, chain)
 

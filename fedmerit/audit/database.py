@@ -4,9 +4,12 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from fedmerit.documents.factsheet import Cell
+from fedmerit.errors import MalformedError, UnavailableError
+
+T = TypeVar("T")
 
 Need = Literal["spec", "claims", "report", "update", "model", "rows"]
 """The kinds of file that may be missing."""
@@ -25,7 +28,7 @@ NEEDS_OF_TABLE: dict[str, Need] = {
 }
 SELF_REPORTED: tuple[Need, ...] = ("claims", "update")
 
-MAX_CELL = 10_000
+_MAX_CELL = 10_000
 
 
 class Note(NamedTuple):
@@ -45,10 +48,24 @@ class Database:
         """By predicate: what came out differently when it was worked out again."""
         self.gaps: defaultdict[str, list[Note]] = defaultdict(list)
         """By kind of file, or by predicate: what could not be looked at."""
+        self.unreplayed: defaultdict[str, set[int]] = defaultdict(set)
+        """By predicate: the rounds that only a replay can settle, and that have had none."""
         self._pending: defaultdict[str, list[tuple[Cell, ...]]] = defaultdict(list)
 
     def add(self, table: str, *cells: Cell) -> None:
         self._pending[table].append(tuple(map(_fitted, cells)))
+
+    def usable(
+        self, found: T | UnavailableError | MalformedError, need: Need, predicate: str, note: Note
+    ) -> T | None:
+        """A file that cannot be read leaves a gap. One that is malformed is a fault as well."""
+        if not isinstance(found, UnavailableError | MalformedError):
+            return found
+        note = note._replace(detail=f"{note.detail}: {found}"[:_MAX_CELL])
+        self.gaps[need].append(note)
+        if isinstance(found, MalformedError):
+            self.mismatches[predicate].append(note)
+        return None
 
     def flush(self) -> None:
         """Where a hostile document repeats a key, the first stands."""
@@ -75,5 +92,5 @@ def flattened(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Cell]:
 def _fitted(cell: Cell) -> Cell:
     """Other people's documents can hold what SQLite cannot."""
     if isinstance(cell, str):
-        return cell[:MAX_CELL]
+        return cell[:_MAX_CELL]
     return float(max(min(cell, 1e300), -1e300)) if cell and abs(cell) >= 2**63 else cell

@@ -1,31 +1,54 @@
 """Is an exported model the task's?"""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from fedmerit.audit.builtin import Rule
 from fedmerit.audit.database import Note
 from fedmerit.audit.onchain import OnChain
-from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel
+from fedmerit.chain.types import Kind, Phase
+from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel, reading_export
 from fedmerit.documents.spec import Spec
 from fedmerit.ipfs.unixfs import cid_of
 
 EXPORTED = Rule(
     "exported_model",
     "settlement",
-    "Is the exported model the task's latest, with the spec's encoding of its inputs?",
+    "Is the exported model the task's, with the spec's encoding of its inputs?",
     needs=("spec",),
 )
 
 
-def differences(folder: Path, chain: OnChain, spec: Spec | None) -> list[Note]:
-    described, notes = ExportedModel.read(folder), []
-    weights, latest = cid_of((folder / WEIGHTS_FILE).read_bytes()), chain.status.round.model
-    if weights != latest:
-        earlier = next((at.number for at in chain.history.rounds if at.model == weights), None)
-        what = "an earlier model of the task" if earlier else "no model of the task"
-        notes.append(Note(f"its weights are {weights}, {what}, and not {latest}", earlier))
-    if (described.chain_id, described.task) != (chain.task.chain.id, chain.task.address):
-        notes.append(Note(f"it names the task {described.task} on chain {described.chain_id}"))
-    if spec and described.spec != spec:
-        notes.append(Note("its copy of the spec differs, so it may encode inputs differently"))
-    return notes
+def differences(folder: Path, chain: OnChain, spec: Spec | None) -> Iterator[Note]:
+    """A running task moves on after an export, so only an ended one asks for its last model."""
+    described, latest = ExportedModel.read(folder), chain.status.round.model
+    with reading_export(folder):
+        weights = cid_of((folder / WEIGHTS_FILE).read_bytes())
+    models = _models(chain)
+    if all(weights != model for _, model in models):
+        yield Note(f"its weights are {weights}, which is no model of the task")
+    elif weights != described.model or (described.finished_rounds, weights) not in models:
+        yield Note(
+            f"its weights are {weights}, and not the model after {described.finished_rounds} "
+            "rounds that its description names"
+        )
+    elif weights != latest and chain.status.round.phase == Phase.ENDED:
+        yield Note(
+            f"it is the task's model after {described.finished_rounds} rounds of training, but the "
+            f"task has since ended with {latest}; export it again"
+        )
+    if described.task is None:
+        yield Note("it was simulated, and names no task")
+    elif (described.chain_id, described.task) != (chain.task.chain.id, chain.task.address):
+        yield Note(f"it names the task {described.task} on chain {described.chain_id}")
+    elif spec and described.spec != spec:
+        yield Note("its copy of the spec differs, so it may encode inputs differently")
+
+
+def _models(chain: OnChain) -> list[tuple[int, str]]:
+    """Each with the number of training rounds that were finished by then."""
+    models = [(0, chain.task.terms.first_model)]
+    for at in chain.history.finished:
+        if at.case.kind != Kind.CLOSING:
+            models.append((models[-1][0] + (at.case.kind == Kind.TRAINING), at.model))
+    return models

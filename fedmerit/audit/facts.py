@@ -37,7 +37,7 @@ def facts_of(chain: OnChain, documents: Documents) -> Facts:
             "rounds": rounds,
             "disputes": _disputes(chain),
             "preprocessing": spec.preprocessing if spec else (),
-            "confusion": documents.last.confusion if documents.last else (),
+            "confusion": documents.reported.last.confusion if documents.reported.last else (),
             "post_processing": _post_processing(spec, documents),
         }
     )
@@ -114,7 +114,8 @@ def _round(chain: OnChain, documents: Documents, at: PastRound) -> dict[str, Any
     results, turns = results_of(at), []
     for member, turn in at.turns.items():
         score, weight = results.get(member, (None, None))
-        state, reason = _state(at, member, weight, documents.left_out.get((at.number, member)))
+        left_out = documents.reported.left_out.get((at.number, member))
+        state, reason = _state(at, member, weight, left_out)
         turns.append(
             {"member": chain.name(member), "state": state, "reason": reason, "update": turn.cid}
             | {"score": score, "weight": weight}
@@ -125,13 +126,13 @@ def _round(chain: OnChain, documents: Documents, at: PastRound) -> dict[str, Any
         "kind": KINDS[at.kind],
         "outcome": outcome_of(at),
         "attempts": at.attempts,
-        "evaluator": at.evaluator and chain.name(at.evaluator),
-        "aggregator": at.aggregator and chain.name(at.aggregator),
+        "evaluator": chain.name(at.evaluator) if at.evaluator else None,
+        "aggregator": chain.name(at.aggregator) if at.aggregator else None,
         "base_model": at.base_model,
         "model": at.model,
         "report": at.ruling.report if at.ruling else None,
         "transactions": at.transactions,
-        "measures": documents.measures.get(at.number, {}),
+        "measures": documents.reported.measures.get(at.number, {}),
         "turns": turns,
     }
 
@@ -174,7 +175,7 @@ def _disputes(chain: OnChain) -> list[dict[str, Any]]:
 def _post_processing(spec: Spec | None, documents: Documents) -> dict[str, Any] | None:
     if spec is None or spec.post_processing is None:
         return None
-    report = documents.last if isinstance(documents.last, PostReport) else None
+    report = documents.reported.last if isinstance(documents.reported.last, PostReport) else None
     return {
         "method": spec.post_processing.method,
         "guarantee": spec.post_processing.guarantee,

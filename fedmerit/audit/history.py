@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fedmerit.audit.database import Note
 from fedmerit.chain.contract import Event
 from fedmerit.chain.replay import Replay
 from fedmerit.chain.types import ZERO, Ballot, Claim, Kind, Outcome, Phase, Score, words
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.errors import MalformedError
 from fedmerit.examination.case import Case, Revealed, Ruling
 from fedmerit.protocol.payouts import BATCH
 
@@ -66,6 +68,30 @@ class PastRound:
         return tuple(Revealed(member, turn.cid) for member, turn in self.turns.items() if turn.cid)
 
 
+@dataclass(frozen=True)
+class FinishedRound:
+    """A round that counts, and so has all its parts."""
+
+    case: Case
+    ruling: Ruling
+    model: str
+    past: PastRound
+
+    def of_report(self, detail: str) -> Note:
+        at = self.past
+        return Note(
+            detail, at.number, at.evaluator, self.ruling.report, at.transactions["evaluate"]
+        )
+
+    def of_model(self, detail: str) -> Note:
+        at = self.past
+        return Note(detail, at.number, at.aggregator, self.model, at.transactions["aggregate"])
+
+    def of_reply(self, seat: Revealed, detail: str) -> Note:
+        revealed = self.past.turns[seat.member].revealed
+        return Note(detail, self.past.number, seat.member, seat.cid, revealed)
+
+
 @dataclass
 class PastDispute:
     round: int
@@ -84,14 +110,14 @@ class History:
     def __init__(self, first_model: str, replay: Replay, events: Iterable[Event]) -> None:
         """Also feeds the events to `replay`, whose seed it needs as it goes."""
         self.rounds: list[PastRound] = []
+        self.finished: list[FinishedRound] = []
         self.disputes: list[PastDispute] = []
         self.joined: dict[int, Event] = {}
         self.test_set: str | None = None
+        self.model = first_model
         self._replay = replay
-        self._model = first_model
         self._last_report: str | None = None
         self._judges: Event | None = None
-        self._totals: dict[int, int] = {}
         self._reporters: dict[int, Turn] = {}
         self._traced = 0
         for event in events:
@@ -108,13 +134,14 @@ class History:
                 self._start(event)
             case "JudgesSeated":
                 self._judges = event  # a round's first judges are seated before it starts
-        if self.rounds and event.fields.get("round") == self.rounds[-1].number:
-            self._follow(self.rounds[-1], event)
-            self._follow_dispute(self.rounds[-1], event)
+        at = self.rounds[-1] if self.rounds else None
+        if at and at.outcome is None and event.fields.get("round") == at.number:
+            self._follow(at, event)
+            self._follow_dispute(at, event)
 
     def _start(self, event: Event) -> None:
         turns = {member: Turn() for member in event["trainers"]}
-        at = PastRound(event["round"], Kind(event["kind"]), self._model, turns)
+        at = PastRound(event["round"], Kind(event["kind"]), self.model, turns)
         self.rounds.append(at)
         if self._judges and self._judges["round"] == at.number:
             self._follow(at, self._judges)
@@ -157,6 +184,7 @@ class History:
         at.attempts, at.ruling, at.model = attempt, None, None
         at.transactions.clear()
         reporters = sorted((m, turn.cid) for m, turn in self._reporters.items() if turn.cid)
+        totals = self._replay.ledger.training.totals
         at.case = Case(
             number=at.number,
             attempt=attempt,
@@ -167,17 +195,28 @@ class History:
             dropped=_dropped(at),
             previous_report=self._last_report,
             test_set=self.test_set,
-            reporters=tuple((Revealed(m, cid), self._totals.get(m, 0)) for m, cid in reporters),
+            reporters=tuple((Revealed(m, cid), totals[m]) for m, cid in reporters),
         )
 
     def _close(self, at: PastRound, model: str) -> None:
-        self._model = model
-        if not at.finished:
+        if at.finished:
+            self._finish(at)
+        else:
             at.ruling = at.model = None
-        elif at.kind == Kind.TRAINING and at.ruling:
-            self._last_report = at.ruling.report
-            for seat, score in zip(at.seats, at.ruling.scores, strict=False):
-                self._totals[seat.member] = self._totals.get(seat.member, 0) + score.paid
+        if model != self.model:
+            raise MalformedError(f"round {at.number} closes with a model that it did not make")
+
+    def _finish(self, at: PastRound) -> None:
+        case, ruling, model = at.case, at.ruling, at.model
+        if not (case and ruling and model and case.seats == at.seats):
+            raise MalformedError(f"round {at.number} is finished, but lacks one of its steps")
+        if not len(ruling.scores) == len(ruling.weights) == len(case.seats):
+            raise MalformedError(f"round {at.number} lacks a score or a weight for a seat")
+        self.finished.append(FinishedRound(case, ruling, model, at))
+        if at.kind != Kind.CLOSING:
+            self.model = model
+        if at.kind == Kind.TRAINING:
+            self._last_report = ruling.report
 
     def _follow_dispute(self, at: PastRound, event: Event) -> None:
         def raise_(member: int, claim: str, reason: str) -> PastDispute:

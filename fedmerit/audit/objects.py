@@ -1,8 +1,21 @@
 """An audit's view of IPFS, in which a file that failed once is not waited for again."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from fedmerit.audit.bundle import BundleWriter, Refusals
 from fedmerit.errors import MalformedError, TooLargeError, UnavailableError
 from fedmerit.store.store import Source
+
+T = TypeVar("T")
+Failure = UnavailableError | MalformedError
+
+
+def attempt(fetch: Callable[..., T], *arguments: Any) -> T | Failure:
+    try:
+        return fetch(*arguments)
+    except (UnavailableError, MalformedError) as failure:
+        return failure.with_traceback(None)
 
 
 class Objects:
@@ -10,7 +23,7 @@ class Objects:
         self._source = source
         self._timeout = timeout
         self._copy_to = copy_to
-        self._failures: dict[str, UnavailableError | MalformedError] = {}
+        self._failures: dict[str, Failure] = {}
 
     def fetch(self, cid: str, max_bytes: int, timeout: float) -> bytes:
         # One CID may be named as two things, and be too large only for one of them.

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from fedmerit.audit.bytecode import code_problem
+from eth_abi.exceptions import DecodingError
+
 from fedmerit.audit.history import History
-from fedmerit.audit.snapshot import FrozenChain
-from fedmerit.chain.connection import parse_address
+from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.contract import Event
 from fedmerit.chain.replay import Replay
 from fedmerit.chain.task import Task
-from fedmerit.chain.types import Account, Books, Status
+from fedmerit.chain.types import Account, Books, Kind, Status
+from fedmerit.errors import FedmeritError, MalformedError, UnreachableError
+
+
+class NotATaskError(MalformedError):
+    """The contract's views and events are not what fedmerit's would be."""
 
 
 @dataclass(frozen=True)
@@ -21,21 +26,40 @@ class OnChain:
     status: Status
     books: Books
     accounts: dict[int, Account]
-    code_problem: str | None
     events: list[Event]
     replay: Replay
     history: History
 
     @classmethod
-    def read(cls, chain: FrozenChain) -> Self:
-        task = Task(chain, parse_address(chain.snapshot.task, "a task"))
-        status, books = task.status(), task.books()
-        accounts = {account.id: account for account in task.accounts()}
-        problem, replay = code_problem(task), Replay(task.terms, task.initiator)
-        task.token.text(0)  # reads its decimals while the block is fresh
-        events = list(task.events())
-        history = History(task.terms.first_model, replay, events)
-        return cls(task, status, books, accounts, problem, events, replay, history)
+    def read(cls, task: Task) -> Self:
+        """Another contract, or a bundle that was edited, can say anything."""
+        try:
+            status, books = task.status(), task.books()
+            accounts = {account.id: account for account in task.accounts()}
+            replay = Replay(task.terms, task.initiator)
+            task.token.text(0)  # reads its decimals while the block is fresh
+            events = list(task.events())
+            history = History(task.terms.first_model, replay, events)
+        except (UnreachableError, RefusedError):
+            raise
+        except (FedmeritError, DecodingError, LookupError, ValueError, ArithmeticError) as error:
+            raise NotATaskError(f"its views or events cannot be read: {error}"[:500]) from None
+        chain = cls(task, status, books, accounts, events, replay, history)
+        if what := chain._disagreement():
+            raise NotATaskError(f"its events and its views differ on {what}")
+        return chain
+
+    def _disagreement(self) -> str | None:
+        """Rounds whose events are missing would otherwise go unexamined, and pass."""
+        history, terms = self.history, self.task.terms
+        trained = sum(at.case.kind == Kind.TRAINING for at in history.finished)
+        if history.joined.keys() != self.accounts.keys():
+            return "who the members are"
+        if not terms.rounds or any(at.kind != terms.kind_of(at.number) for at in history.rounds):
+            return "the kinds of rounds"
+        if trained != self.status.finished_rounds:
+            return "how many rounds are finished"
+        return "the latest model" if history.model != self.status.round.model else None
 
     def name(self, member: int) -> str:
         """With a part of the address where two members share a name."""
@@ -45,7 +69,11 @@ class OnChain:
     def _names(self) -> dict[int, str]:
         members = {number: account.member for number, account in self.accounts.items()}
         counts = Counter(member.name for member in members.values())
-        return {
+        names = {
             number: one.name if counts[one.name] == 1 else f"{one.name} ({one.account[:10]})"
             for number, one in members.items()
         }
+        if len(set(names.values())) == len(names):
+            return names
+        # Someone has copied even that part.
+        return {number: f"{one.name} ({one.account})" for number, one in members.items()}

@@ -1,10 +1,10 @@
 """Runs finished rounds again, as a judge would."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from fedmerit.audit.database import Database, Note
-from fedmerit.audit.history import PastRound
+from fedmerit.audit.history import FinishedRound
 from fedmerit.chain.types import Kind
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import examine
@@ -13,31 +13,48 @@ from fedmerit.protocol.inputs import Finding, Verdict
 log = logging.getLogger(__name__)
 
 # The predicates that a round's evaluation, and its model, are evidence for.
-PREDICATES = {
+_PREDICATES = {
     Kind.TRAINING: ("tables", "fusion"),
     Kind.POST_PROCESSING: ("post_processing_right", "post_processing_right"),
     Kind.CLOSING: ("traces", None),
 }
 
 
-def replay_rounds(database: Database, desk: Desk, rounds: Sequence[PastRound]) -> None:
-    for count, at in enumerate(rounds, start=1):
-        case, ruling, model = at.case, at.ruling, at.model
-        if case is None or ruling is None or model is None:
-            continue
-        log.info("Replaying round %d (%d of %d).", at.number, count, len(rounds))
-        examination = examine(desk, case)
-        of_evaluation, of_model = PREDICATES[at.kind]
-        note = Note("", at.number, at.evaluator, ruling.report, at.transactions["evaluate"])
-        _record(database, of_evaluation, examination.check(ruling), note)
-        if of_model:
-            note = Note("", at.number, at.aggregator, model, at.transactions["aggregate"])
-            _record(database, of_model, examination.check_model(ruling, model)[0], note)
+def replay_rounds(
+    database: Database, desk: Desk, rounds: Sequence[FinishedRound], chosen: Container[int]
+) -> tuple[int, ...]:
+    """Returns the numbers of those that were replayed."""
+    replayed = []
+    for at in rounds:
+        if at.case.number in chosen:
+            replayed.append(at)
+        else:
+            for predicate in filter(None, _PREDICATES[at.case.kind]):
+                database.unreplayed[predicate].add(at.case.number)
+    for count, at in enumerate(replayed, start=1):
+        log.info("Replaying round %d (%d of %d).", at.case.number, count, len(replayed))
+        _replay(database, desk, at)
+    return tuple(at.case.number for at in replayed)
+
+
+def _replay(database: Database, desk: Desk, at: FinishedRound) -> None:
+    examination = examine(desk, at.case)
+    of_evaluation, of_model = _PREDICATES[at.case.kind]
+    finding = examination.check(at.ruling)
+    _record(database, of_evaluation, finding, at.of_report(finding.reason))
+    if at.case.number in (doubted := database.unreplayed["replies_included"]):
+        doubted.remove(at.case.number)
+        # Only a report that holds as a whole shows that its reasons for leaving out hold.
+        if finding.verdict >= Verdict.CONTESTED:
+            database.gaps["replies_included"].append(at.of_report(finding.reason))
+    if of_model:
+        finding = examination.check_model(at.ruling, at.model)[0]
+        _record(database, of_model, finding, at.of_model(finding.reason))
 
 
 def _record(database: Database, predicate: str, finding: Finding, note: Note) -> None:
     """What a voter would uphold a challenge against is a failure."""
     if finding.verdict >= Verdict.OFF:
-        database.mismatches[predicate].append(note._replace(detail=finding.reason))
+        database.mismatches[predicate].append(note)
     elif finding.verdict == Verdict.CONTESTED:
-        database.gaps[predicate].append(note._replace(detail=finding.reason))
+        database.gaps[predicate].append(note)

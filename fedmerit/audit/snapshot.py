@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Self
 
 from eth_typing import ChecksumAddress
+from eth_utils.address import to_checksum_address
 from pydantic import Field, StringConstraints
 from web3.types import BlockIdentifier
 
@@ -13,6 +14,9 @@ from fedmerit.documents.base import Address, Document
 from fedmerit.errors import MalformedError
 
 Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2})*$")]
+
+# Far more than any task takes. Another contract could list members for ever.
+_MAX_REPLIES = 2000
 
 
 class Snapshot(Document):
@@ -50,6 +54,10 @@ class FrozenChain(Chain):
         )
         return cls(snapshot, task.chain)
 
+    @property
+    def task(self) -> Task:
+        return Task(self, to_checksum_address(self.snapshot.task))
+
     def height(self) -> int:
         return self.snapshot.block
 
@@ -76,5 +84,7 @@ class FrozenChain(Chain):
         if key not in self.snapshot.replies:
             if self._live is None:
                 raise MalformedError(f"the bundle lacks the chain's answer for {key[:60]}")
+            if len(self.snapshot.replies) >= _MAX_REPLIES:
+                raise MalformedError("its list of members does not end")
             self.snapshot.replies[key] = ask(self._live).hex()
         return bytes.fromhex(self.snapshot.replies[key])

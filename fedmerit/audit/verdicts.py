@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from fedmerit.audit.builtin import Rule
 from fedmerit.audit.database import NEEDS_OF_TABLE, SELF_REPORTED, Database, Note
-from fedmerit.audit.queries import MAX_ROWS, Answer, QueryError, ask
-from fedmerit.chain.types import Kind
+from fedmerit.audit.queries import Answer, QueryError, ask, ask_own
+from fedmerit.audit.sandbox import MAX_ROWS, MAX_SHOWN
 from fedmerit.documents.factsheet import Checked, Place, Verdict
 
 _PLACE_COLUMNS = ("member", "round", "cid", "tx")
@@ -17,30 +17,29 @@ _PLACE_COLUMNS = ("member", "round", "cid", "tx")
 class Verifier:
     database: Database
     name_of: Callable[[int], str]
-    not_replayed: dict[Kind, int]
-    """How many finished rounds of each kind the audit was not asked to replay."""
     to_come: frozenset[str]
-    """The processes that a running task has not reached."""
+    """The processes and predicates that the task has not reached."""
 
     def check(self, rule: Rule, origin: Literal["built-in", "spec", "auditor"]) -> Checked:
         # Only built-in predicates are recomputed, whatever another one calls itself.
         own = origin == "built-in"
         found = list(self.database.mismatches[rule.name]) if own else []
         gaps = list(self.database.gaps[rule.name]) if own else []
+        unreplayed = len(self.database.unreplayed[rule.name]) if own else 0
+        answer = Answer([], [])
         try:
-            answer = ask(self.database, rule.sql) if rule.sql else Answer([], frozenset())
+            if rule.sql:
+                answer = ask_own(self.database, rule.sql) if own else ask(self.database, rule.sql)
         except QueryError as error:
-            answer = Answer([], frozenset())
             gaps.append(Note(f"its query cannot be run: {error}"))
-        read = {NEEDS_OF_TABLE[table] for table in answer.tables & NEEDS_OF_TABLE.keys()}
+        read = {NEEDS_OF_TABLE[table] for table in answer.tables if table in NEEDS_OF_TABLE}
         gaps += (gap for need in sorted(read.union(rule.needs)) for gap in self.database.gaps[need])
         # A query may find rows only because others are missing. Ours can only without a spec.
         lacks_spec = "spec" in read and self.database.gaps["spec"]
         if not (lacks_spec if own else gaps):
             found += map(_note_of, answer.rows)
-        verdict, why = self._verdict(
-            rule, bool(found), gaps, bool(read.intersection(SELF_REPORTED))
-        )
+        self_reported = bool(read.intersection(SELF_REPORTED))
+        verdict, why = self._verdict(rule, bool(found), gaps, unreplayed, self_reported)
         return Checked(
             name=rule.name,
             process=rule.process,
@@ -54,15 +53,15 @@ class Verifier:
         )
 
     def _verdict(
-        self, rule: Rule, failed: bool, gaps: Sequence[Note], self_reported: bool
+        self, rule: Rule, failed: bool, gaps: Sequence[Note], unreplayed: int, self_reported: bool
     ) -> tuple[Verdict, str]:
         if failed:
             return "failed", "There are counter-examples."
         if gaps:
-            return "not checkable", "Something that it rests on could not be read."
-        if rule.replays is not None and (count := self.not_replayed.get(rule.replays)):
-            return "not checkable", f"It takes a replay. Rounds not replayed: {count}."
-        if rule.process in self.to_come or rule.name in self.to_come:
+            return "not checkable", "Something that it rests on could not be read or confirmed."
+        if unreplayed:
+            return "not checkable", f"It takes a replay. Rounds not replayed: {unreplayed}."
+        if rule.process != "custom" and self.to_come & {rule.process, rule.name}:
             return "not checkable", "The task has not come to that step."
         if self_reported:
             return (
@@ -93,4 +92,4 @@ def _note_of(row: dict[str, Any]) -> Note:
     rest = {name: value for name, value in row.items() if name not in place and value is not None}
     detail = str(rest.pop("detail", ""))
     parts = [detail, *(f"{name} = {value}" for name, value in rest.items())]
-    return Note("; ".join(filter(None, parts))[:1000] or "a counter-example", **place)
+    return Note("; ".join(filter(None, parts))[:MAX_SHOWN] or "a counter-example", **place)

@@ -95,9 +95,9 @@ def audit(
     from fedmerit.documents.export import BUNDLE_FILE, ExportedModel
 
     exported = ExportedModel.read(model) if model else None
-    if exported and exported.task is None:
-        raise InputError(f"The model in {model} was simulated, so there is no task to audit.")
     if model and exported and not address and not source:
+        if exported.task is None:
+            raise InputError(f"The model in {model} was simulated, so there is no task to audit.")
         if (model / BUNDLE_FILE).is_file() and not bundle:
             source = model / BUNDLE_FILE
             log.info("Using the bundle beside the model. Name the TASK to ask the chain itself.")
@@ -119,10 +119,15 @@ def audit(
     own = read_predicates(predicates) if predicates else ()
     chosen = Options(rounds or (EVERY_ROUND if replay else ()), own, model, timeout, device)
     sheet = audit_task(*live, chosen, bundle) if live else audit_bundle(source or Path(), chosen)
+    if rounds and sheet.facts:
+        finished = [one.number for one in sheet.facts.rounds if one.outcome == "finished"]
+        if rounds.isdisjoint(finished):
+            advice = f"The last is round {finished[-1]}." if finished else "There is none yet."
+            raise InputError(f"--rounds names no finished round. {advice}")
     if html:
         save_page(sheet, html)
     if as_json:
-        click.echo(sheet.to_bytes())
+        click.echo(sheet.to_bytes().decode())
     else:
         _print(sheet)
     sys.exit(0 if sheet.verdict == "passed" else 1)

@@ -174,4 +174,4 @@ class FactSheet(Document):
     predicates: tuple[Checked, ...]
     source: Source | None
     facts: Facts | None
-    """These two are None for a damaged bundle, of which nothing can be believed."""
+    """Both are None for a damaged bundle. An altered contract may leave a source and no facts."""

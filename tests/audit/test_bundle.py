@@ -7,8 +7,11 @@ import zipfile
 import pytest
 
 from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
+from fedmerit.audit.bundle import Refusals, reading_bundle, writing_bundle
+from fedmerit.audit.snapshot import Snapshot
 from fedmerit.chain import abi
-from fedmerit.errors import InputError
+from fedmerit.errors import InputError, TooLargeError
+from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.tasks.export import export_model
 from tests.federating import Federation
 
@@ -29,11 +32,11 @@ def failed(sheet):
     return [one for one in sheet.predicates if one.verdict == "failed"]
 
 
-def rewritten(saved, path, change):
+def rewritten(saved, path, change, method=None):
     """With its digest mended, as a forger would."""
     with zipfile.ZipFile(saved.folder / "task.bundle") as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
-            new.writestr(name, change(name, old.read(name)))
+            new.writestr(name, change(name, old.read(name)), method)
         new.comment = old.comment
     body = path.read_bytes()[:-64]
     path.write_bytes(body + hashlib.sha256(body).hexdigest().encode())
@@ -74,6 +77,44 @@ def test_a_swapped_document_does_not_pass_under_a_mended_digest(saved, tmp_path)
     report = saved.task.final_reports()[1]
     path = rewritten(saved, tmp_path / "b", lambda name, data: data + b" " * (report in name))
     assert audit_bundle(path, Options()).verdict == "incomplete"
+
+
+def test_a_file_that_is_too_large_as_an_update_is_still_read_as_what_it_is(tmp_path):
+    content = bytes(1000)
+    with writing_bundle(tmp_path / "b") as writer:
+        writer.add(cid := cid_of(content), content)
+        snapshot = Snapshot(chain_id=1, block=1, block_hash="", task="0x" + "0" * 40, logs=[])
+        writer.finish(snapshot, Refusals(too_large={cid: "too large"}, malformed={}))
+    with reading_bundle(tmp_path / "b") as bundle:
+        assert bundle.fetch(cid, 1000, 1) == content
+        with pytest.raises(TooLargeError):
+            bundle.fetch(cid, 999, 1)
+
+
+@pytest.mark.parametrize(
+    ("method", "padding"), [(zipfile.ZIP_DEFLATED, 2**24), (zipfile.ZIP_BZIP2, 0)]
+)
+def test_a_bundle_that_could_unpack_without_end_is_refused(saved, tmp_path, method, padding):
+    def pad(name, data):
+        return data + b" " * padding * (name == "chain.json")
+
+    sheet = audit_bundle(rewritten(saved, tmp_path / "b", pad, method), Options())
+    assert [one.name for one in failed(sheet)] == ["bundle_intact"]
+
+
+@pytest.mark.parametrize("name", ["Joined", "Revealed", "Evaluated", "Aggregated", "RoundClosed"])
+def test_a_record_that_lacks_events_fails_without_a_crash(saved, tmp_path, name):
+    topic = abi.entries("Task", "event")[name]["hash"].hex()
+
+    def change(entry, data):
+        if entry != "chain.json":
+            return data
+        snapshot = json.loads(data)
+        snapshot["logs"].remove([log for log in snapshot["logs"] if log[2][0] == topic][-1])
+        return json.dumps(snapshot)
+
+    sheet = audit_bundle(rewritten(saved, tmp_path / "b", change), Options())
+    assert [one.name for one in failed(sheet)] == ["bundle_intact"]
 
 
 def edit_event(saved, path, name, edit):

@@ -4,10 +4,13 @@ import pytest
 
 from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_task
 from fedmerit.chain.types import Phase
+from fedmerit.errors import FedmeritError
 from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.node.joining import join
+from fedmerit.tasks.export import export_model
 from fedmerit.tasks.sealing import unseal
 from fedmerit.trainer.defaults import suggest
-from tests.federating import Federation
+from tests.federating import Federation, funded
 from tests.learning import make_rows, make_schema
 
 SALT = bytes(range(32))
@@ -49,6 +52,8 @@ def test_a_rule_model_with_a_sealed_test_set_that_stops_early(federation, audite
         (1, "training"),
         (6, "closing"),
     ]
+    with pytest.raises(FedmeritError, match="open already"):
+        unseal(f.task, f.initiator, f.store)
 
 
 def test_faults_that_the_protocol_dealt_with_are_told_but_fail_nothing(federation, audited):
@@ -74,6 +79,52 @@ def test_faults_that_the_protocol_dealt_with_are_told_but_fail_nothing(federatio
     assert facts.rounds[0].attempts == 2
 
 
+def test_an_update_that_two_pairs_of_judges_dropped(federation, audited):
+    f = federation(members=4, changes={"rounds.count": 1})
+    f.play(until=Phase.EVALUATE)
+    for _ in range(2):
+        f.send(f.round.evaluator, f.task.send_back(f.round, 0b10))
+    f.play()
+    assert f.report(1).entries[1].left_out.kind == "dropped"
+    assert_clean(audited(f))
+
+
+def test_a_cancelled_task_is_not_said_to_have_been_post_processed(federation, audited):
+    post = {"method": "gaussian_noise", "std": 0.01}
+    f = federation(changes={"post_processing": post}, joining=1)
+    f.initiator.send(f.task.cancel())
+    result = audited(f)
+    assert result.sheet.verdict == "passed"
+    assert "post_processing_ran" in result.named("not checkable")
+
+
+def test_a_task_that_expires_after_a_leaver_a_void_round_and_one_without_quorum(
+    federation, audited
+):
+    f = federation(members=6, changes={"rounds.count": 5, "rounds.trainers": 3})
+    f.play(until=Phase.EVALUATE)
+    for _ in range(3):
+        f.send(f.round.evaluator, f.task.send_back(f.round, 0))
+    f.send(f.round.aggregator, f.task.leave())
+    f.pass_deadline()
+    f.play(until=Phase.REVIEW)
+    f.play(until=Phase.AGGREGATE)
+    f.wait(f.round.expiry - f.chain.now())
+    f.pass_deadline()
+    result = audited(f)
+    assert_clean(result)
+    outcomes = [one.outcome for one in result.sheet.facts.rounds]
+    assert outcomes == ["void", "no quorum", "finished", "unfinished"]
+
+
+def test_members_that_copy_a_name_are_told_apart(federation, audited):
+    f = federation(members=4, joining=1)
+    first = f.members[1].sender.address
+    for name in ("member1", f"member1 ({first[:10]})"):
+        join(f.task, funded(f.network), f.store, f.spec, name, None)
+    assert len({member.name for member in audited(f).sheet.facts.members}) == 3
+
+
 def test_a_running_task_is_audited_as_far_as_it_has_come(federation, audited):
     f = federation(joining=2)
     result = audited(f)
@@ -81,11 +132,16 @@ def test_a_running_task_is_audited_as_far_as_it_has_come(federation, audited):
     assert "scores" in result.named("not checkable")
 
     f.join()
+    export_model(f.task, f.store, f.folder / "early")
     f.play(until=Phase.REVIEW)
     f.play(until=Phase.AGGREGATE)
-    result = audited(f)
+    result = audited(f, model=f.folder / "early")
     assert_clean(result)
     assert [one.outcome for one in result.sheet.facts.rounds] == ["finished", "running"]
+
+    f.play()
+    (place,) = audited(f, model=f.folder / "early").by_name["exported_model"].counter_examples
+    assert "export it again" in place.detail
 
 
 class Lacking:

@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 from eth_utils.address import to_checksum_address
 
+from fedmerit.audit.auditing import Options, audit_bundle
+from fedmerit.audit.page import render
 from fedmerit.chain import abi
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.types import Kind, Phase, Score
@@ -14,7 +16,9 @@ from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.node.identity import LocalData
 from fedmerit.protocol import evaluation
-from tests.learning import make_rows
+from fedmerit.tasks.sealing import unseal
+from fedmerit.trainer.defaults import suggest
+from tests.learning import make_rows, make_schema
 
 POST = {"method": "gaussian_noise", "std": 0.01}
 
@@ -100,14 +104,70 @@ def test_changed_code(federation, audited, monkeypatch):
     assert result.places("code") == {("member2", 2)}
 
 
-@pytest.mark.parametrize("excuse", ["unavailable", "malformed"])
+def judge_with(f, change):
+    """An honest evaluation of other submissions than those on chain."""
+    inputs = examine(f.members[1].desk, Case.current(f.task, f.task.status()))._inputs
+    inputs = replace(inputs, submissions=change(*inputs.submissions))
+    return judge(f, evaluation.evaluate_round(f.spec, f.members[1].desk.validation, inputs))
+
+
+def leave_out_the_second(f, excuse):
+    content = LeftOut(kind=excuse, reason="so we say")
+    judge_with(f, lambda first, victim, last: (first, replace(victim, content=content), last))
+
+
+def test_a_reply_that_is_said_to_overflow_is_never_taken_on_trust(federation, audited):
+    f = second_round(federation(), Phase.EVALUATE)
+    leave_out_the_second(f, "not_finite")
+    assert "takes a replay" in audited(f, replay=()).by_name["replies_included"].why
+    result = audited(f)
+    assert result.by_name["replies_included"].verdict == "not checkable"
+    assert result.sheet.verdict != "passed"
+
+
+def test_scores_that_are_given_to_the_wrong_seats(federation, audited):
+    f = second_round(federation(), Phase.EVALUATE)
+    evaluator, _ = judge_with(f, lambda *submissions: submissions[::-1])
+    result = audited(f, replay=())
+    assert result.named("failed") == {"scores"}
+    assert result.places("scores") == {(evaluator, 2)}
+
+
+def test_a_report_that_is_none_vouches_for_no_reply(federation, audited):
+    f = second_round(federation(), Phase.EVALUATE)
+    judge(f, f.honest_report(), {"report": f.store.publish(b"{}")})
+    result = audited(f, replay=())
+    assert result.named("failed") == {"scores"}
+    assert "replies_included" in result.named("not checkable")
+
+
+def test_judges_that_pass_over_the_test_set(federation, audited):
+    model, training, _, _ = suggest(make_schema(), 120, "rules")
+    changes = {"model": model.model_dump(), "training": training.model_dump(), "ctfl": {}}
+    f = federation(changes=changes | {"rounds.count": 1}, test=make_rows(50, seed=99))
+    f.play(until=Phase.UNSEAL)
+    unseal(f.task, f.initiator, f.store)
+    case = replace(Case.current(f.task, f.task.status()), test_set=None)
+    evaluator, _ = judge(f, examine(f.members[1].desk, case).evaluate())
+    result = audited(f, replay=())
+    assert result.named("failed") == {"hold_out"}
+    assert result.places("hold_out") == {(evaluator, 2)}
+
+
+def test_a_member_that_declares_steps_and_labels_without_end(federation, audited, monkeypatch):
+    f, honest = federation(joining=0), LocalData.claims
+    flood = {"labels": ("?",) * 200_000, "preprocessing": f.spec.preprocessing + ("",) * 200_000}
+    monkeypatch.setattr(LocalData, "claims", lambda *given: honest(*given).model_copy(update=flood))
+    f.join()
+    result = audited(f)
+    assert result.named("failed") == {"labels", "preprocessing"}
+    assert [len(result.by_name[name].counter_examples) for name in result.named("failed")] == [1, 1]
+
+
+@pytest.mark.parametrize("excuse", ["unavailable", "malformed", "dropped"])
 def test_a_reply_left_out(federation, audited, excuse):
     f = second_round(federation(), Phase.EVALUATE)
-    inputs = examine(f.members[1].desk, Case.current(f.task, f.task.status()))._inputs
-    first, victim, last = inputs.submissions
-    victim = replace(victim, content=LeftOut(kind=excuse, reason="so we say"))
-    inputs = replace(inputs, submissions=(first, victim, last))
-    judge(f, evaluation.evaluate_round(f.spec, f.members[1].desk.validation, inputs))
+    leave_out_the_second(f, excuse)
     result = audited(f, replay=())
     assert result.named("failed") == {"replies_included"}
     assert result.places("replies_included") == {("member2", 2)}
@@ -194,6 +254,16 @@ def test_an_altered_contract(federation, audited, name):
         f.chain.request("anvil_setCode", address, "0x" + code.hex())
     assert result.named("failed") == {"contract_code"}
     assert f"{name} at {address}" in result.by_name["contract_code"].counter_examples[0].detail
+
+
+@pytest.mark.parametrize("code", ["60006000fd", "6110006000f3"], ids=["reverts", "gives zeros"])
+def test_a_contract_whose_answers_make_no_sense(federation, audited, code):
+    f = federation(joining=0)
+    f.chain.request("anvil_setCode", f.task.address, "0x" + code)
+    result = audited(f, bundle=f.folder / "bundle")
+    assert result.named("failed") == {"contract_code"}
+    assert "Not a fedmerit task" in render(result.sheet)
+    assert audit_bundle(f.folder / "bundle", Options()).predicates[1:] == result.sheet.predicates
 
 
 def test_terms_that_are_not_the_specs(federation, audited):

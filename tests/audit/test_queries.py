@@ -4,7 +4,8 @@ import pytest
 
 from fedmerit.audit.custom import read_predicates
 from fedmerit.audit.database import Database
-from fedmerit.audit.queries import MAX_ROWS, QueryError, ask
+from fedmerit.audit.queries import QueryError, ask
+from fedmerit.audit.sandbox import MAX_ROWS
 from fedmerit.documents.predicate import Predicate
 from fedmerit.errors import InputError
 
@@ -48,6 +49,20 @@ def test_a_query_cannot_run_for_ever(database):
     with pytest.raises(QueryError, match="did not finish"):
         ask(database, ENDLESS + "SELECT count(*) FROM n", seconds=0.2)
     assert len(ask(database, ENDLESS + "SELECT i FROM n").rows) == MAX_ROWS
+
+
+def test_a_single_row_cannot_take_for_ever(database):
+    texts = "printf('%.20000c', 'a'), printf('%.7000c', 'b') || 'a'"
+    slow = " + ".join(["length(ltrim(a, b))"] * 100)
+    with pytest.raises(QueryError, match="did not finish"):
+        ask(database, f"WITH t(a, b) AS (SELECT {texts}) SELECT {slow} FROM t", seconds=0.2)
+
+
+def test_an_answer_stays_small(database):
+    (row,) = ask(database, "SELECT hex(zeroblob(40000)) AS text, zeroblob(40000) AS blob").rows
+    assert max(map(len, row.values())) < 5000
+    with pytest.raises(QueryError, match="too many columns"):
+        ask(database, "SELECT " + ", ".join(["1"] * 1000))
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def test_a_clean_task_passes_a_replay_when_its_chain_is_gone(newcomer, write):
 def test_an_audit_needs_no_key_and_exits_1_when_a_predicate_fails(sponsor):
     task = sponsor.create_task()
     assert "The audit passed" in sponsor.ok("audit", task, FEDMERIT_KEY="nobody").out
+    assert "no finished round" in sponsor.refused(2, "audit", task, "--rounds", "7")
     own = '[[predicates]]\nname = "done"\nquery = "SELECT state FROM task WHERE state = \'open\'"'
     (sponsor.folder / "own.toml").write_text(own)
     outcome = sponsor.call("audit", task, "--predicates", "own.toml", "--json", "--bundle", "b/t")

@@ -1,0 +1,169 @@
+"""Fetches each finished round's report, model and replies, and fills their tables."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+
+from fedmerit.audit.database import Database, flattened
+from fedmerit.audit.history import FinishedRound
+from fedmerit.audit.objects import Failure, attempt
+from fedmerit.audit.round_checks import AnyReport, cid_in, inclusion_problem, report_problem
+from fedmerit.audit.sandbox import MAX_SHOWN
+from fedmerit.chain.types import Kind
+from fedmerit.documents.measures import measures
+from fedmerit.documents.post_report import PostReport
+from fedmerit.documents.report import Report
+from fedmerit.documents.trace_report import TraceReport
+from fedmerit.documents.update import UpdateClaims
+from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.evaluator.screening import impossible_value
+from fedmerit.examination.case import Revealed
+from fedmerit.examination.desk import Desk
+from fedmerit.examination.registry import EXAMINATIONS
+
+log = logging.getLogger(__name__)
+
+_ROUNDS_AT_ONCE = 64
+_MEASURES = ("accuracy", "precision", "recall", "f1", "loss")
+_NOT_FETCHED = ("unavailable", "too_large", "dropped")
+
+
+@dataclass
+class Reported:
+    """What the FactSheet shows of the reports."""
+
+    measures: dict[int, dict[str, float]] = field(default_factory=dict)
+    left_out: dict[tuple[int, int], str] = field(default_factory=dict)
+    """By round and member, the reason."""
+    last: Report | PostReport | None = None
+    """The report of the task's latest model."""
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    report: AnyReport | Failure
+    model: Failure | None
+    replies: dict[int, UpdateClaims | Failure | None]
+    """None for activations."""
+    screened: bool
+    """Whether the replies were put to every test that makes one malformed."""
+
+
+def load_rounds(
+    database: Database,
+    desk: Desk,
+    rounds: Sequence[FinishedRound],
+    test_is_readable: bool,
+    pool: Executor,
+) -> Reported:
+    """A few rounds at a time, so that memory holds no more reports than that."""
+    loader = _Loader(database, desk, test_is_readable)
+    for start in range(0, len(rounds), _ROUNDS_AT_ONCE):
+        some = rounds[start : start + _ROUNDS_AT_ONCE]
+        if len(rounds) > _ROUNDS_AT_ONCE:
+            log.info("Reading round %d of %d.", start + 1, len(rounds))
+        for at, fetched in zip(some, pool.map(partial(_fetch, desk), some), strict=True):
+            loader.load(at, fetched)
+        database.flush()
+    return loader.reported
+
+
+def _fetch(desk: Desk, at: FinishedRound) -> _Fetched:
+    store, case = desk.store, at.case
+    report = attempt(store.document, EXAMINATIONS[case.kind].report_type, at.ruling.report)
+    base = attempt(store.model, case.model, desk.layout)
+    model = base if case.kind == Kind.CLOSING else attempt(store.model, at.model, desk.layout)
+
+    def reply(cid: str) -> UpdateClaims | None:
+        if case.kind == Kind.CLOSING:
+            store.activations(cid)
+            return None
+        tensors, claims = store.claimed_update(cid, desk.layout)
+        if isinstance(base, dict) and (reason := impossible_value(base, tensors)):
+            raise MalformedError(reason)
+        return claims
+
+    return _Fetched(
+        report,
+        None if isinstance(model, dict) else model,
+        {seat.member: attempt(reply, seat.cid) for seat in case.seats},
+        screened=case.kind == Kind.TRAINING and isinstance(base, dict),
+    )
+
+
+class _Loader:
+    def __init__(self, database: Database, desk: Desk, test_is_readable: bool) -> None:
+        self.reported = Reported()
+        self._database, self._desk, self._test_is_readable = database, desk, test_is_readable
+
+    def load(self, at: FinishedRound, fetched: _Fetched) -> None:
+        database = self._database
+        database.usable(fetched.model, "model", "models", at.of_model("the new model"))
+        report = database.usable(fetched.report, "report", "scores", at.of_report("the report"))
+        if report:
+            self._check_report(at, report)
+            self._add_report(at.case.number, report)
+        if at.case.kind != Kind.CLOSING:
+            self.reported.last = None if isinstance(report, TraceReport) else report
+        entries = report.entries if report else ()
+        excuses = {entry.member: entry.left_out.kind for entry in entries if entry.left_out}
+        for seat in at.case.seats:
+            if report:
+                self._check_reply(at, seat, fetched, excuses.get(seat.member))
+            if at.case.kind == Kind.TRAINING:
+                self._add_update(at, seat, fetched.replies[seat.member], seat.member in excuses)
+
+    def _check_report(self, at: FinishedRound, report: AnyReport) -> None:
+        # If the one before is missing, that gap is noted under its own round.
+        previous = self.reported.last if isinstance(self.reported.last, Report) else None
+        if problem := report_problem(self._desk, at, report, previous):
+            self._database.mismatches["scores"].append(at.of_report(problem))
+        traced = report.test if isinstance(report, TraceReport) else None
+        if traced and traced != at.case.test_set and self._test_is_readable:
+            problem = (
+                f"the judges traced {traced}, though the test set can be fetched now: either "
+                "they passed it over, or it reached IPFS too late"
+            )
+            self._database.mismatches["hold_out"].append(at.of_report(problem))
+
+    def _add_report(self, number: int, report: AnyReport) -> None:
+        found, method = {}, None
+        if isinstance(report, Report):
+            found = measures(report.confusion) | {"accuracy": report.accuracy, "loss": report.loss}
+        elif isinstance(report, PostReport):
+            found, method = report.after, report.method
+        self.reported.measures[number] = {name: found[name] for name in _MEASURES if name in found}
+        self._database.add("reports", number, method, *map(found.get, _MEASURES))
+        for entry in report.entries:
+            why = (entry.left_out.kind, entry.left_out.reason) if entry.left_out else (None, None)
+            self._database.add("entries", number, entry.member, cid_in(entry), *why)
+            if entry.left_out:
+                self.reported.left_out[number, entry.member] = entry.left_out.reason[:MAX_SHOWN]
+
+    def _check_reply(
+        self, at: FinishedRound, seat: Revealed, fetched: _Fetched, excuse: str | None
+    ) -> None:
+        database, found = self._database, fetched.replies[seat.member]
+        dropped = seat.member in at.case.dropped
+        if problem := inclusion_problem(found, excuse, dropped, fetched.screened):
+            database.mismatches["replies_included"].append(at.of_reply(seat, problem))
+        elif isinstance(found, UnavailableError) and excuse not in _NOT_FETCHED:
+            database.gaps["replies_included"].append(at.of_reply(seat, f"its reply: {found}"))
+        elif excuse in ("malformed", "not_finite") and not isinstance(found, MalformedError):
+            database.unreplayed["replies_included"].add(at.case.number)
+
+    def _add_update(
+        self, at: FinishedRound, seat: Revealed, found: object, is_left_out: bool
+    ) -> None:
+        database, place = self._database, (at.case.number, seat.member)
+        if isinstance(found, UpdateClaims):
+            claimed = (found.round, found.member, found.base_model)
+            hashes = (found.data_hash, found.code_hash)
+            database.add("update_claims", *place, seat.cid, *claimed, *hashes)
+            training = flattened(found.training.model_dump(mode="json"), "training.")
+            for key, value in training.items():
+                database.add("claimed_training", *place, key, value)
+        elif not is_left_out:
+            database.gaps["update"].append(at.of_reply(seat, f"its reply: {found}"))

@@ -115,7 +115,8 @@ class Chain:
         if self.is_ganache:
             # Its pending block is only the latest. Moving its clock by 0 tells how far ahead it is.
             return int(time.time()) + int(self.request("evm_increaseTime", 0))
-        return int(self.block("pending")["timestamp"], 16)
+        pending = self.request("eth_getBlockByNumber", "pending", False)  # some chains have none
+        return int((pending or self.block("latest"))["timestamp"], 16)
 
     def _catch_up(self) -> None:
         """Ganache estimates gas at its latest block's time, and would miss a deadline since."""

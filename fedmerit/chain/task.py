@@ -62,15 +62,16 @@ class Task(Contract):
     def created_in(self) -> int:
         return int(self.read("origin")[1])
 
-    def status(self, block: BlockIdentifier = "latest") -> Status:
-        return Status.model_validate(self.read("status", block=block))
+    def status(self, block: int | None = None) -> Status:
+        fields = self.read("status", block=block or "latest")
+        return Status.model_validate(fields | {"block": block})
 
     def account(self, owner: ChecksumAddress, block: BlockIdentifier = "latest") -> Account:
         return Account.model_validate(self.read("account", owner, block=block))
 
-    def accounts(self) -> list[Account]:
+    def accounts(self, block: int | None = None) -> list[Account]:
         """Every member, in the order of their ids."""
-        return [Account.model_validate(fields) for fields in self._pages("accounts")]
+        return [Account.model_validate(fields) for fields in self._pages("accounts", block=block)]
 
     def scores(self, round_number: int) -> list[Score]:
         """Every member's final score in that round, in the order of their ids."""
@@ -89,6 +90,12 @@ class Task(Contract):
             for event in self.events("RoundClosed")
             if event["outcome"] == Outcome.FINISHED
         }
+
+    def post_processing_report(self) -> str | None:
+        """None until that round is final, and for good if it was void or not asked for."""
+        if not self.terms.post_processing:
+            return None
+        return self.final_reports().get(self.terms.rounds + 1)
 
     def commitment(
         self, round_number: int, sender: ChecksumAddress, cid: str | None, salt: bytes
@@ -162,8 +169,8 @@ class Task(Contract):
         seats = self.terms.trainers or min(self.terms.max_members, MAX_TRAINERS)
         return self.call(function, *arguments, spare_gas=400_000 + 80_000 * seats)
 
-    def _pages(self, function: str, *arguments: Any) -> list[Any]:
+    def _pages(self, function: str, *arguments: Any, block: int | None = None) -> list[Any]:
         rows: list[Any] = []
-        while page := self.read(function, *arguments, len(rows)):
+        while page := self.read(function, *arguments, len(rows), block=block or "latest"):
             rows += page
         return rows

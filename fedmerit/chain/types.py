@@ -268,7 +268,8 @@ class Status(Struct):
     finished_rounds: int
     stopped_in: int
     """The round that stopped training early, or 0."""
-    time: int
+    block: int | None = None
+    """The height that it was read at, if one was named."""
 
     @property
     def state(self) -> str:

@@ -43,7 +43,7 @@ class Case:
             dropped=frozenset(s.member for i, s in enumerate(status.seats) if at.dropped >> i & 1),
             previous_report=at.last_report,
             test_set=status.test_set,
-            reporters=_reporters(task) if at.kind == Kind.CLOSING else (),
+            reporters=_reporters(task, status.block) if at.kind == Kind.CLOSING else (),
         )
 
 
@@ -64,9 +64,10 @@ class Ruling:
         return cls(status.round.report, scores, weights, status.round.last)
 
 
-def _reporters(task: Task) -> tuple[tuple[Revealed, int], ...]:
+def _reporters(task: Task, block: int | None) -> tuple[tuple[Revealed, int], ...]:
+    """As of the status's block. A lagging endpoint's list would make an honest report wrong."""
     return tuple(
         (Revealed(one.id, cid_from_digest(one.member.submission)), one.member.totals.paid)
-        for one in task.accounts()
+        for one in task.accounts(block)
         if one.revealed_in(task.terms.closing_number)
     )

@@ -184,6 +184,6 @@ def _result(task: Task, store: Store, seconds: float) -> Result:
 
 
 def _final_accuracy(task: Task, store: Store, last_report: str) -> float:
-    if task.terms.post_processing and (cid := task.final_reports().get(task.terms.rounds + 1)):
+    if cid := task.post_processing_report():
         return store.document(PostReport, cid).after["accuracy"]
     return store.document(Report, last_report).accuracy

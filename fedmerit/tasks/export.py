@@ -1,5 +1,6 @@
 """A task's model as a folder that needs no chain."""
 
+import logging
 from pathlib import Path
 
 from fedmerit.chain.task import Task
@@ -8,6 +9,8 @@ from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.models import layout
 from fedmerit.store import Store
+
+log = logging.getLogger(__name__)
 
 
 def check_export_folder(folder: Path) -> None:
@@ -30,6 +33,9 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
         model=status.round.model,
         spec=spec,
     )
+    if spec.post_processing and not task.post_processing_report():
+        method = spec.post_processing.method
+        log.warning("This model lacks the spec's %s step: that round is not final.", method)
     write_model(description, tensors, folder)
     return description
 

@@ -16,6 +16,7 @@ from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.node.identity import LocalData
 from fedmerit.protocol import evaluation
+from fedmerit.tasks.export import export_model
 from fedmerit.tasks.sealing import unseal
 from fedmerit.trainer.defaults import suggest
 from tests.learning import make_rows, make_schema
@@ -224,7 +225,7 @@ def test_post_processing_that_returns_the_model_as_it_was(post_processing, audit
     assert result.places("post_processing_right") == {(aggregator, 2)}
 
 
-def test_post_processing_that_the_judges_void(post_processing, audited):
+def test_post_processing_that_the_judges_void(post_processing, audited, caplog):
     f = post_processing
     for _ in range(3):
         last = f.round.evaluator
@@ -233,6 +234,8 @@ def test_post_processing_that_the_judges_void(post_processing, audited):
     assert result.named("failed") == {"post_processing_ran"}
     assert result.places("post_processing_ran") == {(f"member{last}", 2)}
     assert [dispute.claim for dispute in result.sheet.facts.disputes] == ["sent back"] * 3
+    export_model(f.task, f.store, f.folder / "model")
+    assert "lacks the spec's gaussian_noise step" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["Task", "Rounds", "TaskFactory"])

@@ -7,6 +7,7 @@ from fedmerit.chain.types import Ending, Kind, Phase, Score
 from fedmerit.documents.tensors import rows_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.examination.base import score_of
+from fedmerit.examination.case import Case
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import first_model
 from fedmerit.protocol.closing import activations_to_report
@@ -86,6 +87,15 @@ def test_a_member_that_reports_nothing_gets_no_score_no_fine_and_holds_nobody_up
     assert sorted(entry.member for entry in f.report(CLOSING).entries) == [1, 2]
     assert f.account(3).trace == Score()
     assert not f.events("DutyMissed")
+
+
+def test_a_judge_takes_the_reporters_from_the_block_of_its_view(closing):
+    f = closing()
+    f.play(until=Phase.REVEAL)
+    f.act(1)
+    earlier = f.nodes[1].look().status
+    f.play(until=Phase.EVALUATE)
+    assert [seat.member for seat, _ in Case.current(f.task, earlier).reporters] == [1]
 
 
 def activations(f, spec=None, model=None, model_cid=None):

@@ -39,8 +39,8 @@ def alter_table(change):
     """A careful forgery: all else in the report follows from the altered table."""
 
     @wrap(evaluation, "derive")
-    def _(derive, scoring, inputs, left_out, clips, measure):
-        return derive(scoring, inputs, left_out, clips, lambda mix: change(mix, measure(mix)))
+    def _(derive, plan, seed, seats, geometry, measure, past):
+        return derive(plan, seed, seats, geometry, lambda mix: change(mix, measure(mix)), past)
 
 
 def _alter_entries(change):

@@ -12,6 +12,7 @@ _BITS = 20
 _CHUNK = 2**20
 """This many squares of 20-bit numbers add up within an int64."""
 _SMALLEST_EXPONENT = -149
+_STATISTICS = (".running_mean", ".running_var")
 
 
 class SquaredLengths(NamedTuple):
@@ -21,12 +22,16 @@ class SquaredLengths(NamedTuple):
     statistics: int
 
 
+def is_parameter(name: str, tensor: NDArray[Any]) -> bool:
+    return tensor.dtype.kind == "f" and not name.endswith(_STATISTICS)
+
+
 def squared_lengths(base: Tensors, update: Tensors) -> SquaredLengths:
     parameters = statistics = 0
     for name, tensor in base.items():
-        if name.endswith((".running_mean", ".running_var")):
+        if name.endswith(_STATISTICS):
             statistics += _squared_distance(tensor, update[name])
-        elif tensor.dtype.kind == "f":
+        elif is_parameter(name, tensor):
             parameters += _squared_distance(tensor, update[name])
     return SquaredLengths(parameters, statistics)
 

@@ -10,7 +10,8 @@ from fedmerit.chain.replay import Replay
 from fedmerit.chain.types import ZERO, Ballot, Claim, Kind, Outcome, Phase, Score, words
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.errors import MalformedError
-from fedmerit.examination.case import Case, Revealed, Ruling
+from fedmerit.evaluator.rule import Totals
+from fedmerit.examination.case import Case, Revealed, Ruling, plus
 from fedmerit.protocol.payouts import BATCH
 
 _OUTCOMES: dict[int, Literal["upheld", "dismissed", "no majority"]] = {
@@ -118,6 +119,7 @@ class History:
         self._replay = replay
         self._last_report: str | None = None
         self._judges: Event | None = None
+        self._totals: dict[int, Totals] = {}
         self._reporters: dict[int, Turn] = {}
         self._traced = 0
         for event in events:
@@ -128,6 +130,7 @@ class History:
         match event.name:
             case "Joined":
                 self.joined[event["member"]] = event
+                self._totals[event["member"]] = Totals()
             case "Unsealed":
                 self.test_set = cid_from_digest(event["test_set"])
             case "RoundStarted":
@@ -196,6 +199,7 @@ class History:
             previous_report=self._last_report,
             test_set=self.test_set,
             reporters=tuple((Revealed(m, cid), totals[m]) for m, cid in reporters),
+            totals=dict(self._totals) if at.kind == Kind.TRAINING else {},
         )
 
     def _close(self, at: PastRound, model: str) -> None:
@@ -217,6 +221,8 @@ class History:
             self.model = model
         if at.kind == Kind.TRAINING:
             self._last_report = ruling.report
+            for (member, _), score in zip(case.seats, ruling.scores, strict=True):
+                self._totals[member] = plus(self._totals.get(member, Totals()), score)
 
     def _follow_dispute(self, at: PastRound, event: Event) -> None:
         def raise_(member: int, claim: str, reason: str) -> PastDispute:

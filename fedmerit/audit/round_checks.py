@@ -37,7 +37,7 @@ def report_problem(
             expect("the report's starting model", report.base_model, case.model)
         if isinstance(report, Report):
             expect("the previous report", report.previous, case.previous_report)
-            return check_arithmetic(desk.spec, report, previous)
+            return check_arithmetic(desk.spec, report, previous, case.totals)
     except MismatchError as mismatch:
         return str(mismatch)
     return None

@@ -98,7 +98,7 @@ def contributions(
     from fedmerit.tasks.contributions import in_round, totals
 
     task = settings.task(address)
-    result = totals(task) if number is None else in_round(task, number)
+    result = totals(task, parts=True) if number is None else in_round(task, number)
     members = [flattened(member) for member in result["members"]]
     if as_json:
         print_json(result)

@@ -13,10 +13,14 @@ SCORE_ONE = 10**9
 """Scores, utilities, losses and accuracies are integers in this unit."""
 WEIGHT_ONE = 2**30
 """A rule that averages gives the model w + sum(weight / WEIGHT_ONE * (update - w))."""
+MAX_SCALE = 64 * WEIGHT_ONE
+EARLIER_MODELS = 7
 
 Fixed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
-Game = Literal["plain", "average"]
-"""Each update of a coalition S weighs 1/K in the plain game, and 1/|S| in an average."""
+Game = Literal["plain", "novel", "average", "fused"]
+"""Each update of a coalition S weighs 1/K in the plain game, and 1/|S| in an average. In the novel
+game, what public vectors do not explain of it weighs 1/K. The spec's fusion rule builds the last,
+from updates that are not clipped."""
 Method = Literal["exact"] | Annotated[int, Field(ge=1)]
 """Exact Shapley values, or the number of orders that were sampled."""
 WhyKept = Literal["nothing_to_score", "no_gain"]
@@ -41,11 +45,13 @@ class Entry(Record):
     update: Cid
     left_out: LeftOut | None = None
     clip: int = Field(0, ge=0, le=WEIGHT_ONE)
-    """What the update was scaled by before it was scored."""
+    """What the update is scaled by in an average."""
+    scale: int = Field(0, ge=0, le=MAX_SCALE)
+    """What its parameters are scaled by in the plain and the novel game."""
     score: Fixed = 0
-    """What is paid."""
+    """What is paid. Under `merit`, the change in the member's standing."""
     parts: tuple[Fixed, Fixed, Fixed] = (0, 0, 0)
-    """The Shapley value in the rule's own game, then two places that are always 0."""
+    """Its Shapley value as the round counts it, the same in `merit`'s novel game, and 0."""
     weight: int = Field(0, ge=0, lt=2**32)
     """The update's weight in the new model. The coalition rule folds `clip` into it."""
 
@@ -74,8 +80,12 @@ class Report(Document):
     base_model: Cid
     previous: Cid | None = None
     """The report of the last round that was finished."""
+    earlier: tuple[Cid, ...] = Field((), max_length=EARLIER_MODELS)
+    """The earlier global models that count as public, oldest first."""
+    lacking: tuple[Cid, ...] = Field((), max_length=EARLIER_MODELS + MAX_TRAINERS)
+    """What the evaluator could not fetch: the previous report, or files that it names."""
     entries: tuple[Entry, ...] = Field(max_length=MAX_TRAINERS)
-    table: tuple[Measured, ...] = Field(max_length=MAX_EVALUATIONS + MAX_TRAINERS)
+    table: tuple[Measured, ...] = Field(max_length=2 * MAX_EVALUATIONS + MAX_TRAINERS)
     method: Method
     model_kept: WhyKept | None
     """Why every weight is 0, if so."""

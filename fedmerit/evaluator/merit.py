@@ -1,12 +1,16 @@
-"""The default rule: Shapley values of validation loss, over clipped updates that weigh 1/K."""
+"""The default rule: Shapley values of validation loss, paid as far as public vectors fall short."""
 
 from itertools import accumulate
 
 from fedmerit.documents.learning import Scoring
 from fedmerit.documents.report import SCORE_ONE
-from fedmerit.evaluator.clipping import clip_to_median
-from fedmerit.evaluator.rule import Mix, Outcome, Rule, Table
+from fedmerit.documents.spec import Plan
+from fedmerit.evaluator.clipping import clip_to_median, level_to_median
+from fedmerit.evaluator.rule import Mix, Outcome, Past, Rule, Table, Totals
 from fedmerit.evaluator.shapley import estimate
+from fedmerit.evaluator.standing import changes, counted, lap_of
+
+_NOBODY = Mix("plain", 0)
 
 
 def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outcome:
@@ -16,16 +20,33 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
     best_first = sorted(range(trainers), key=lambda trainer: -plain.values[trainer])
     leaders = accumulate(1 << trainer for trainer in best_first)
     # The starting model competes too and wins ties, so a round of bad updates does no harm.
-    candidates = [Mix("plain", 0), *(Mix("average", coalition) for coalition in leaders)]
+    candidates = [_NOBODY, *(Mix("average", coalition) for coalition in leaders)]
     best = max(candidates, key=table)
     if scoring.slack:
         good_enough = table(best) - round(scoring.slack * SCORE_ONE)
         best = next(mix for mix in reversed(candidates) if table(mix) >= good_enough)
-    values = [round(value) for value in plain.values]
-    # While the model stays, every round replays the same game. Counting each would wear honest
-    # totals down to nothing, and pay others again and again for a gain that was never kept.
-    scores = values if best.coalition else [0] * trainers
-    return Outcome(values, scores, plain.method, best)
+    return Outcome([round(value) for value in plain.values], plain.method, best)
 
 
-MERIT = Rule(metric="loss", clip=clip_to_median, decide=_decide)
+def _pay(
+    table: Table, outcome: Outcome, members: list[int], plan: Plan, past: Past, seed: bytes
+) -> list[Totals]:
+    change = abs(table(outcome.new_model) - table(_NOBODY)) if members else 0
+    if past.public == "nothing":
+        novel = outcome.values
+    elif past.public == "lacking" or not change:
+        # Playing with some of the public vectors would pay whoever replays the others.
+        novel = [0] * len(members)
+    else:
+        novel = _novel_values(table, len(members), plan.scoring.evaluations, seed)
+    lap = lap_of(past.number, plan.rounds.trainers, len({*past.totals, *members}))
+    return changes(past.totals, members, *counted(outcome.values, novel, change, lap))
+
+
+def _novel_values(table: Table, trainers: int, evaluations: int, seed: bytes) -> list[int]:
+    budget = min(evaluations, max(evaluations // 4, 2 * trainers))
+    novel = estimate(lambda coalition: table(Mix("novel", coalition)), trainers, budget, seed)
+    return [round(value) for value in novel.values]
+
+
+MERIT = Rule("loss", clip_to_median, level_to_median, _decide, _pay, looks_back=True)

@@ -1,10 +1,11 @@
 """The FLBS paper's rule: Shapley values of the accuracy of plain averages."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 from fedmerit.documents.learning import Scoring
 from fedmerit.documents.report import WEIGHT_ONE
-from fedmerit.evaluator.rule import Mix, Outcome, Rule, Table
+from fedmerit.evaluator.rule import Mix, Outcome, Rule, Table, Totals
 from fedmerit.evaluator.shapley import Truncation, estimate
 
 
@@ -23,7 +24,15 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
         default=0,
     )
     values = [round(value) for value in game.values]
-    return Outcome(values, values, game.method, Mix("average", best))
+    return Outcome(values, game.method, Mix("average", best))
 
 
-PAPER = Rule(metric="accuracy", clip=lambda lengths: [WEIGHT_ONE] * len(lengths), decide=_decide)
+def _unscaled(lengths: Sequence[object]) -> list[int]:
+    return [WEIGHT_ONE] * len(lengths)
+
+
+def _pay(table: Table, outcome: Outcome, *context: object) -> list[Totals]:
+    return [Totals(paid=value, plain=value) for value in outcome.values]
+
+
+PAPER = Rule("accuracy", _unscaled, _unscaled, _decide, _pay)

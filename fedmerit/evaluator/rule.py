@@ -1,25 +1,27 @@
 """What a scoring rule is: exact arithmetic from a table of utilities to scores and a new model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fedmerit.aggregator.lengths import SquaredLengths
 from fedmerit.documents.learning import Scoring
 from fedmerit.documents.report import WEIGHT_ONE, Game, Method
+from fedmerit.documents.spec import Plan
 
 Metric = Literal["loss", "accuracy"]
+Public = Literal["nothing", "known", "lacking"]
+"""Whether earlier rounds left public vectors, and whether the evaluator has them all."""
 
 
 class Mix(NamedTuple):
     """Names one model that can be built from a round's updates."""
 
-    game: Game | Literal["fused"]
-    """A fused one is built by the spec's fusion rule, from updates that are not clipped."""
+    game: Game
     coalition: int
 
     def weights(self, clips: Sequence[int]) -> tuple[int, ...]:
-        parts = len(clips) if self.game == "plain" else self.coalition.bit_count()
+        parts = len(clips) if self.game in ("plain", "novel") else self.coalition.bit_count()
         return tuple(
             (WEIGHT_ONE if self.game == "fused" else clip) // parts
             if self.coalition >> trainer & 1
@@ -32,12 +34,26 @@ Table = Callable[[Mix], int]
 """The evaluator's table measures; a checker's looks up what the report says."""
 
 
+class Totals(NamedTuple):
+    """What the contract sums for a member, or what one round adds to that."""
+
+    paid: int = 0
+    plain: int = 0
+    novel: int = 0
+
+
+class Past(NamedTuple):
+    """What a round's pay takes from the rounds before it."""
+
+    number: int
+    totals: Mapping[int, Totals]
+    public: Public
+
+
 @dataclass(frozen=True)
 class Outcome:
     values: list[int]
     """Shapley values, rounded."""
-    scores: list[int]
-    """What is paid."""
     method: Method
     new_model: Mix
 
@@ -46,5 +62,10 @@ class Outcome:
 class Rule:
     metric: Metric
     clip: Callable[[Sequence[SquaredLengths]], list[int]]
+    level: Callable[[Sequence[SquaredLengths]], list[int]]
     decide: Callable[[Table, int, Scoring, bytes], Outcome]
     """Takes the table, the number of trainers, the spec's settings and the round's seed."""
+    pay: Callable[[Table, Outcome, list[int], Plan, Past, bytes], list[Totals]]
+    """Is also given the members that were scored. The outcome names the fusion rule's model."""
+    looks_back: bool = False
+    """It needs earlier models and updates."""

@@ -100,13 +100,19 @@ class Examination(ABC, Generic[R]):
         self, revealed: Sequence[Revealed], fetch: Callable[[Reader, str], T]
     ) -> list[T | LeftOut]:
         """For each, the content or why there is none."""
-        store = self._desk.timed_store(waves=max(1, ceil(len(revealed) / _FETCHES_AT_ONCE)))
+        dropped = self.case.dropped
+        cids = [one.cid for one in revealed if one.member not in dropped]
+        fetched = iter(self._fetch_each(cids, fetch))
+        return [_DROPPED if one.member in dropped else next(fetched) for one in revealed]
 
-        def one(submission: Revealed) -> T | LeftOut:
-            if submission.member in self.case.dropped:
-                return _DROPPED
+    def _fetch_each(
+        self, cids: Sequence[str], fetch: Callable[[Reader, str], T]
+    ) -> list[T | LeftOut]:
+        store = self._desk.timed_store(waves=max(1, ceil(len(cids) / _FETCHES_AT_ONCE)))
+
+        def one(cid: str) -> T | LeftOut:
             try:
-                return fetch(store, submission.cid)
+                return fetch(store, cid)
             except UnavailableError as error:
                 return LeftOut(kind="unavailable", reason=str(error))
             except TooLargeError as error:
@@ -115,4 +121,4 @@ class Examination(ABC, Generic[R]):
                 return LeftOut(kind="malformed", reason=str(error))
 
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-            return list(pool.map(one, revealed))
+            return list(pool.map(one, cids))

@@ -1,11 +1,13 @@
 """What the chain says about one attempt at one round, apart from how it was read."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Kind, Score, Status
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.evaluator.rule import Totals
 
 
 class Revealed(NamedTuple):
@@ -29,6 +31,8 @@ class Case:
     test_set: str | None = None
     reporters: tuple[tuple[Revealed, int], ...] = ()
     """In a closing round, everyone who reported and their Shapley totals, by member."""
+    totals: Mapping[int, Totals] = field(default_factory=dict)
+    """In a training round, the sums of every member that ever joined."""
 
     @classmethod
     def current(cls, task: Task, status: Status) -> Self:
@@ -44,6 +48,7 @@ class Case:
             previous_report=at.last_report,
             test_set=status.test_set,
             reporters=_reporters(task, status.block) if at.kind == Kind.CLOSING else (),
+            totals=_totals(task, status.block) if at.kind == Kind.TRAINING else {},
         )
 
 
@@ -64,8 +69,18 @@ class Ruling:
         return cls(status.round.report, scores, weights, status.round.last)
 
 
-def _reporters(task: Task, block: int | None) -> tuple[tuple[Revealed, int], ...]:
+def plus(totals: Totals, score: Score) -> Totals:
+    """As the contract adds up a training round's score."""
+    return Totals(totals.paid + score.paid, totals.plain + score.first, totals.novel + score.second)
+
+
+def _totals(task: Task, block: int | None) -> dict[int, Totals]:
     """As of the status's block. A lagging endpoint's list would make an honest report wrong."""
+    return {one.id: plus(Totals(), one.member.totals) for one in task.accounts(block)}
+
+
+def _reporters(task: Task, block: int | None) -> tuple[tuple[Revealed, int], ...]:
+    """As of the status's block, like the totals."""
     return tuple(
         (Revealed(one.id, cid_from_digest(one.member.submission)), one.member.totals.paid)
         for one in task.accounts(block)

@@ -1,6 +1,5 @@
 """Examining a training round."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.derivation import screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Submission
-from fedmerit.protocol.stopping import needs_previous
+from fedmerit.protocol.public import needs_previous, public_files
 
 
 class TrainingExamination(Examination[Report]):
@@ -22,14 +21,14 @@ class TrainingExamination(Examination[Report]):
 
     def evaluate(self) -> Report:
         desk = self._desk
-        return evaluate_round(desk.spec, desk.validation, self._with_previous(), desk.device)
+        return evaluate_round(desk.spec, desk.validation, self._with_past, desk.device)
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
         weights = tuple(entry.weight for entry in report.entries)
         return Ruling(cid, tuple(map(score_of, report.entries)), weights, report.last)
 
     def _check_report(self, report: Report, sample: int | None) -> Finding:
-        desk, inputs = self._desk, self._with_previous()
+        desk, inputs = self._desk, self._with_past
         return check_report(desk.spec, desk.validation, inputs, report, sample, desk.device)
 
     def _new_model(self, ruling: Ruling) -> bytes | None:
@@ -42,14 +41,21 @@ class TrainingExamination(Examination[Report]):
                 weighted.append((weight, content))
         return tensors_to_bytes(fuse_by(self._desk.spec.fusion, self._base, weighted))
 
-    def _with_previous(self) -> RoundInputs:
-        """Without the previous report, a judge still checks all that does not depend on it."""
+    @cached_property
+    def _with_past(self) -> RoundInputs:
+        """With as much of it as can be fetched. The report says what could not."""
         inputs, desk = self._inputs, self._desk
-        if inputs.previous_cid and needs_previous(desk.spec.stop):
-            with suppress(UnavailableError, MalformedError):
-                previous = desk.timed_store().document(Report, inputs.previous_cid)
-                return replace(inputs, previous=previous)
-        return inputs
+        if inputs.previous_cid is None or not needs_previous(desk.spec):
+            return inputs
+        try:
+            previous = desk.timed_store().document(Report, inputs.previous_cid)
+        except (UnavailableError, MalformedError):
+            return inputs
+        cids = public_files(desk.spec, previous, inputs.base_cid, inputs.base)
+        fetched = self._fetch_each(cids, lambda store, cid: store.model(cid, inputs.base))
+        pairs = zip(cids, fetched, strict=True)
+        public = {cid: content for cid, content in pairs if not isinstance(content, LeftOut)}
+        return replace(inputs, previous=previous, public=public)
 
     @cached_property
     def _inputs(self) -> RoundInputs:
@@ -59,5 +65,11 @@ class TrainingExamination(Examination[Report]):
             Submission(*seat, content) for seat, content in zip(case.seats, contents, strict=True)
         )
         return RoundInputs(
-            case.number, case.seed, case.model, base, submissions, case.previous_report
+            case.number,
+            case.seed,
+            case.model,
+            base,
+            submissions,
+            case.previous_report,
+            totals=case.totals,
         )

@@ -1,26 +1,28 @@
 """Whether a report follows from its own table and seed. This needs no model, and no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedmerit.aggregator.registry import FUSIONS
-from fedmerit.documents.learning import Stop
 from fedmerit.documents.report import Entry, Report, fixed_accuracy_of
 from fedmerit.documents.spec import Plan
-from fedmerit.evaluator.rule import Mix
+from fedmerit.evaluator.rule import Mix, Past, Totals
 from fedmerit.protocol.comparison import MismatchError, expect
 from fedmerit.protocol.derivation import Derived, Geometry, derive
-from fedmerit.protocol.stopping import is_last, lacks_previous, plateau_after
+from fedmerit.protocol.public import earlier_models, needs_previous, what_is_public
+from fedmerit.protocol.stopping import is_last, plateau_after
 
 
-def check_arithmetic(plan: Plan, report: Report, previous: Report | None) -> str | None:
+def check_arithmetic(
+    plan: Plan, report: Report, previous: Report | None, totals: Mapping[int, Totals]
+) -> str | None:
     """What is wrong with the report's exact part, if anything is.
 
-    What takes the updates to check is believed: the clips, and which updates Krum prefers. So is
-    the plateau, if the report names a previous one and none is given. The caller checks that
-    `report.previous` is the right CID.
+    What takes the updates to check is believed: clips, scales, and which updates Krum prefers.
+    So is what the report hands on, if it names a previous one and none is given. The caller checks
+    that `report.previous` is the right CID, and gives the chain's totals before the round.
     """
     try:
-        expect_arithmetic(plan, report, previous, geometry_as_reported(plan, report))
+        expect_arithmetic(plan, report, previous, totals, geometry_as_reported(plan, report))
     except MismatchError as mismatch:
         return str(mismatch)
     return None
@@ -31,11 +33,15 @@ def geometry_as_reported(plan: Plan, report: Report) -> Geometry:
     ranking = list(range(len(scored)))
     if FUSIONS[plan.fusion.rule].rank:
         ranking.sort(key=lambda trainer: -scored[trainer].weight)
-    return Geometry([entry.clip for entry in scored], ranking)
+    return Geometry([entry.clip for entry in scored], [entry.scale for entry in scored], ranking)
 
 
 def expect_arithmetic(
-    plan: Plan, report: Report, previous: Report | None, geometry: Geometry
+    plan: Plan,
+    report: Report,
+    previous: Report | None,
+    totals: Mapping[int, Totals],
+    geometry: Geometry,
 ) -> Derived:
     """Raises `MismatchError` at the first thing that does not follow."""
     reported = {Mix(line.game, line.coalition): line.utility for line in report.table}
@@ -48,7 +54,8 @@ def expect_arithmetic(
             raise MismatchError(f"the table holds the impossible utility {reported[mix]}")
         return reported[mix]
 
-    derived = derive(plan, bytes.fromhex(report.seed), report.entries, geometry, look_up)
+    past = Past(report.round, totals, what_is_public(report.previous, report.lacking))
+    derived = derive(plan, bytes.fromhex(report.seed), report.entries, geometry, look_up, past)
     if report.table != derived.table:
         raise MismatchError("the table is not the list of coalitions that the seed calls for")
     expect("the method", report.method, derived.method)
@@ -56,7 +63,12 @@ def expect_arithmetic(
     expect("the reason for keeping the model", report.model_kept, derived.model_kept)
     accuracy = fixed_accuracy_of(report.confusion)
     expect("the accuracy, by the confusion matrix,", report.fixed_accuracy, accuracy)
-    _expect_stop(plan.stop, report, previous)
+    if report.previous is None or report.previous in report.lacking or not needs_previous(plan):
+        _expect_handed_on(plan, report, None)
+    elif previous:
+        _expect_handed_on(plan, report, previous)
+    last = is_last(plan.stop, report.fixed_accuracy, report.plateau)
+    expect("whether this is the last round", report.last, last)
     return derived
 
 
@@ -67,8 +79,10 @@ def _expect_entries(entries: Sequence[Entry], derived: Sequence[Entry]) -> None:
             expect(what, getattr(entry, key), getattr(expected, key))
 
 
-def _expect_stop(stop: Stop, report: Report, previous: Report | None) -> None:
-    if not lacks_previous(stop, report.previous, previous):
-        expect("the plateau", report.plateau, plateau_after(stop, report, previous))
-    last = is_last(stop, report.fixed_accuracy, report.plateau)
-    expect("whether this is the last round", report.last, last)
+def _expect_handed_on(plan: Plan, report: Report, previous: Report | None) -> None:
+    expect("the plateau", report.plateau, plateau_after(plan.stop, report, previous))
+    expect("the earlier models", report.earlier, earlier_models(plan, previous, report.base_model))
+    updates = [entry.update for entry in previous.entries] if previous else []
+    for cid in report.lacking:
+        if not needs_previous(plan) or cid not in (report.previous, *report.earlier, *updates):
+            raise MismatchError(f"{cid} is said to be lacking, but the round has no use for it")

@@ -24,7 +24,7 @@ from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expec
 from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
-from fedmerit.protocol.stopping import lacks_previous
+from fedmerit.protocol.public import lacking_in, public_models
 
 # In tolerances. Each threshold leaves a gap to the next, so that what one honest judge signs no
 # other upholds a challenge against, and what one challenges the others uphold.
@@ -52,12 +52,11 @@ def check_report(
     try:
         _check_header(inputs, report)
         findings = list(_check_inclusion(report, contents))
-        if lacks_previous(plan.stop, inputs.previous_cid, inputs.previous):
-            reason = f"the previous report {inputs.previous_cid} cannot be fetched"
-            findings.append(Finding(Verdict.CONTESTED, reason))
+        findings += _check_lacking(report.lacking, lacking_in(plan, inputs))
         updates, geometry = _updates_as_reported(plan, inputs, report, contents)
-        derived = expect_arithmetic(plan, report, inputs.previous, geometry)
-        mixer = Mixer(inputs.base, updates, geometry.clips, plan.fusion)
+        derived = expect_arithmetic(plan, report, inputs.previous, inputs.totals, geometry)
+        public = public_models(plan, inputs)
+        mixer = Mixer(inputs.base, updates, geometry.clips, geometry.scales, plan.fusion, public)
         meter = Meter(plan, validation, inputs.base, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
@@ -85,6 +84,13 @@ def _check_inclusion(report: Report, contents: Sequence[Tensors | LeftOut]) -> I
         overflowed = entry.left_out is not None and entry.left_out.kind == "not_finite"
         if not overflowed or isinstance(content, LeftOut):
             yield from compare_inclusion("update", entry.member, entry.left_out, content)
+
+
+def _check_lacking(theirs: Sequence[str], mine: Sequence[str]) -> Iterator[Finding]:
+    """A round goes on without an earlier file only if both judges lack it."""
+    for cid in sorted({*theirs} ^ {*mine}):
+        where = "here, but not in the report" if cid in mine else "in the report, but not here"
+        yield Finding(Verdict.CONTESTED, f"the earlier file {cid} is lacking {where}")
 
 
 def _updates_as_reported(

@@ -1,7 +1,7 @@
 """The exact part of a round: all that follows from the table and the seed, with no model run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fedmerit.aggregator.lengths import squared_lengths
@@ -10,7 +10,7 @@ from fedmerit.documents.report import Entry, LeftOut, Measured, Method, WhyKept
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.evaluator.registry import RULES
-from fedmerit.evaluator.rule import Mix, Table
+from fedmerit.evaluator.rule import Mix, Past, Table, Totals
 from fedmerit.evaluator.screening import impossible_value
 from fedmerit.protocol.inputs import RoundInputs
 
@@ -19,6 +19,7 @@ class Geometry(NamedTuple):
     """What follows from the values of the updates that are scored."""
 
     clips: Sequence[int]
+    scales: Sequence[int]
     ranking: Sequence[int]
     """Their positions, as the fusion rule prefers them."""
 
@@ -44,16 +45,17 @@ def screened(inputs: RoundInputs) -> list[Tensors | LeftOut]:
 
 
 def geometry_of(plan: Plan, base: Tensors, updates: Sequence[Tensors]) -> Geometry:
-    clips = RULES[plan.scoring.rule].clip([squared_lengths(base, update) for update in updates])
+    rule, lengths = RULES[plan.scoring.rule], [squared_lengths(base, update) for update in updates]
     rank = FUSIONS[plan.fusion.rule].rank
-    return Geometry(clips, rank(plan.fusion, updates) if rank and updates else range(len(updates)))
+    ranking = rank(plan.fusion, updates) if rank and updates else range(len(updates))
+    return Geometry(rule.clip(lengths), rule.level(lengths), ranking)
 
 
 def derive(
-    plan: Plan, seed: bytes, seats: Sequence[Entry], geometry: Geometry, table: Table
+    plan: Plan, seed: bytes, seats: Sequence[Entry], geometry: Geometry, table: Table, past: Past
 ) -> Derived:
     """Of each seat, only the member, the update and why it is left out are read."""
-    clips, fusion = geometry.clips, plan.fusion
+    clips, fusion, rule = geometry.clips, plan.fusion, RULES[plan.scoring.rule]
     used: dict[Mix, int] = {}
 
     def recorded(mix: Mix) -> int:
@@ -61,24 +63,27 @@ def derive(
             used[mix] = table(mix)
         return used[mix]
 
-    outcome = RULES[plan.scoring.rule].decide(recorded, len(clips), plan.scoring, seed)
+    outcome = rule.decide(recorded, len(clips), plan.scoring, seed)
     new_model = outcome.new_model
     if fusion.rule != COALITION:
         chosen = geometry.ranking[: FUSIONS[fusion.rule].count(fusion, len(clips))]
         new_model = Mix("fused", sum(1 << trainer for trainer in chosen))
     weights = new_model.weights(clips)
-    numbers = zip(clips, outcome.values, outcome.scores, weights, strict=True)
+    members = [seat.member for seat in seats if not seat.left_out]
+    pay = rule.pay(recorded, replace(outcome, new_model=new_model), members, plan, past, seed)
+    numbers = zip(clips, geometry.scales, pay, weights, strict=True)
     entries = []
     for seat in seats:
-        clip, value, score, weight = (0, 0, 0, 0) if seat.left_out else next(numbers)
+        clip, scale, added, weight = (0, 0, Totals(), 0) if seat.left_out else next(numbers)
         entries.append(
             Entry(
                 member=seat.member,
                 update=seat.update,
                 left_out=seat.left_out,
                 clip=clip,
-                score=score,
-                parts=(value, 0, 0),
+                scale=scale,
+                score=added.paid,
+                parts=(added.plain, added.novel, 0),
                 weight=weight,
             )
         )

@@ -7,14 +7,15 @@ from fedmerit.documents.report import Entry, LeftOut, Report, fixed_accuracy_of
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
-from fedmerit.errors import FedmeritError, UnavailableError
+from fedmerit.errors import FedmeritError
 from fedmerit.evaluator.meter import Meter, NotFiniteError
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
-from fedmerit.evaluator.rule import Mix
+from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.protocol.derivation import derive, geometry_of, screened
 from fedmerit.protocol.inputs import RoundInputs
-from fedmerit.protocol.stopping import is_last, lacks_previous, plateau_after
+from fedmerit.protocol.public import earlier_models, lacking_in, public_models, what_is_public
+from fedmerit.protocol.stopping import is_last, plateau_after
 
 _NOT_FINITE = LeftOut(kind="not_finite", reason="it makes the model's outputs overflow")
 
@@ -28,8 +29,6 @@ def evaluate_round(
     plan: Plan, validation: Rows, inputs: RoundInputs, device: str = "cpu"
 ) -> Report:
     """Updates that make a measured model overflow are left out, and the rest scored afresh."""
-    if lacks_previous(plan.stop, inputs.previous_cid, inputs.previous):
-        raise UnavailableError(f"the previous report {inputs.previous_cid} cannot be fetched")
     meter = Meter(plan, validation, inputs.base, device)
     contents = screened(inputs)
     while True:
@@ -55,7 +54,10 @@ def _report(
         for one, why in zip(inputs.submissions, contents, strict=True)
     ]
     geometry = geometry_of(plan, inputs.base, updates)
-    mixer = Mixer(inputs.base, dict(enumerate(updates)), geometry.clips, plan.fusion)
+    lacking, public = lacking_in(plan, inputs), public_models(plan, inputs)
+    scored = dict(enumerate(updates))
+    mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
+    past = Past(inputs.number, inputs.totals, what_is_public(inputs.previous_cid, lacking))
 
     @contextmanager
     def built(mix: Mix) -> Iterator[Tensors]:
@@ -68,7 +70,7 @@ def _report(
         with built(mix) as model:
             return meter.read(model, RULES[plan.scoring.rule].metric).utility
 
-    derived = derive(plan, inputs.seed, seats, geometry, measure)
+    derived = derive(plan, inputs.seed, seats, geometry, measure, past)
     with built(derived.new_model) as model:
         confusion, loss = meter.confusion(model), -meter.read(model, "loss").utility
     report = Report(
@@ -76,6 +78,8 @@ def _report(
         seed=inputs.seed.hex(),
         base_model=inputs.base_cid,
         previous=inputs.previous_cid,
+        earlier=earlier_models(plan, inputs.previous, inputs.base_cid),
+        lacking=lacking,
         entries=derived.entries,
         table=derived.table,
         method=derived.method,

@@ -1,10 +1,12 @@
 """What a judge is given for a round, and what it concludes about a report."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from fedmerit.documents.report import LeftOut, Report
 from fedmerit.documents.tensors import Tensors
+from fedmerit.evaluator.rule import Totals
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class RoundInputs:
     """The report of the last round that was finished."""
     previous: Report | None = None
     """That report, if the plan needs it and this judge has it."""
+    public: Mapping[str, Tensors] = field(default_factory=dict)
+    """By CID, those of `public_files` that this judge has."""
+    totals: Mapping[int, Totals] = field(default_factory=dict)
+    """Every member's sums on chain, before this round."""
 
 
 class Verdict(IntEnum):

@@ -6,16 +6,8 @@ from fedmerit.documents.learning import Stop
 from fedmerit.documents.report import SCORE_ONE, Plateau, Report
 
 
-def needs_previous(stop: Stop) -> bool:
-    """Whether a round is judged on what the previous report says, and not only on its CID."""
-    return stop.plateau_rounds is not None
-
-
-def lacks_previous(stop: Stop, cid: str | None, previous: Report | None) -> bool:
-    return needs_previous(stop) and cid is not None and previous is None
-
-
 def plateau_after(stop: Stop, report: Report, previous: Report | None) -> Plateau | None:
+    """Without a previous report, the count starts afresh."""
     if stop.plateau_rounds is None:
         return None
     before = previous.plateau if previous else None

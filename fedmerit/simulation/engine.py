@@ -18,7 +18,8 @@ from fedmerit.documents.terms import Members
 from fedmerit.documents.trace_report import TraceReport
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
 from fedmerit.errors import MalformedError
-from fedmerit.examination.case import Case, Revealed, Ruling
+from fedmerit.evaluator.rule import Totals
+from fedmerit.examination.case import Case, Revealed, Ruling, plus
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import examine
 from fedmerit.protocol.closing import activations_to_report
@@ -99,6 +100,7 @@ class _Task:
             self._electorate.add(member, Roles())
         self.ledger = Ledger(pay_terms_of(spec, TOKEN))
         self.traces: dict[int, Score] = {}
+        self._totals = dict.fromkeys(self._members, Totals())
         self._last_report: str | None = None
         # Only a behaviour looks back, and a history grows with every round.
         self._remembers = any(member.behaviour for member in members)
@@ -117,6 +119,8 @@ class _Task:
         assert isinstance(report, Report)
         paid = (score.paid for score in ruling.scores)
         self.ledger.credit_round(judges, dict(zip(trainers, paid, strict=True)))
+        for member, score in zip(trainers, ruling.scores, strict=True):
+            self._totals[member] = plus(self._totals[member], score)
         if ruling.last:
             self.ledger.stopped_in = number
         self._last_report = ruling.report
@@ -208,6 +212,7 @@ class _Task:
             previous_report=self._last_report,
             test_set=test_set,
             reporters=reporters,
+            totals=dict(self._totals),
         )
         examination = examine(self._desk, case)
         report = examination.evaluate()

@@ -10,7 +10,7 @@ from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
 
 
-def totals(task: Task) -> dict[str, Any]:
+def totals(task: Task, parts: bool = False) -> dict[str, Any]:
     """Until the task has ended, rewards and refund are what they would be if it ended now."""
     status, text = task.status(), task.token.text
     return {
@@ -28,6 +28,7 @@ def totals(task: Task) -> dict[str, Any]:
                 account.member.fees,
                 account.trace if task.terms.closing_round else None,
             )
+            | (_parts(account.member.totals) if parts else {})
             for account in task.accounts()
         ],
     }
@@ -58,10 +59,14 @@ def in_round(task: Task, number: int) -> dict[str, Any]:
     members = [
         _who(account)
         | {"contribution": score.paid / SCORE_ONE}
-        | ({"ctfl": score.as_ctfl()} if closing else {})
+        | ({"ctfl": score.as_ctfl()} if closing else _parts(score))
         for account, score in pairs
     ]
     return {"task": task.address, "round": number, "members": members}
+
+
+def _parts(score: Score) -> dict[str, Any]:
+    return {"plain": score.first / SCORE_ONE, "novel": score.second / SCORE_ONE}
 
 
 def _who(account: Account) -> dict[str, Any]:

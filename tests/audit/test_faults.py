@@ -179,8 +179,8 @@ def test_a_forged_table_entry_with_scores_to_match(federation, audited, monkeypa
     derive = evaluation.derive
 
     def forged(*arguments):
-        *others, measure = arguments
-        return derive(*others, lambda mix: measure(mix) + 10**7 * (mix[:2] == ("plain", 0b101)))
+        *others, measure, past = arguments
+        return derive(*others, lambda mix: measure(mix) + 10**7 * (mix == ("plain", 0b101)), past)
 
     with monkeypatch.context() as patch:
         patch.setattr(evaluation, "derive", forged)

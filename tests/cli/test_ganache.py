@@ -44,7 +44,10 @@ def test_a_task_runs_on_ganache_which_keeps_it_and_notices_deadlines(newcomer):
     assert user.json("devnet", "up") == devnet
     assert chain.block("latest")["hash"] == last["hash"]
     assert chain.now() >= int(last["timestamp"], 16)
-    assert user.json("contributions", result["task"])["members"] == result["members"]
+    shown = user.json("contributions", result["task"])["members"]
+    assert all(
+        ran.items() <= one.items() for ran, one in zip(result["members"], shown, strict=True)
+    )
     assert user.json("withdraw", task)["withdrawn"] == "1000"
 
     user.ok("devnet", "down", "--erase")

@@ -47,7 +47,9 @@ def test_a_run_on_the_devnet_leaves_a_task_that_can_be_queried(sponsor, ran, tas
     paid = sum(Fraction(m["reward"]) + Fraction(m["fees"]) for m in result["members"])
     assert paid + Fraction(result["refunded"]) == Fraction("0.5")
 
-    assert sponsor.json("contributions", task)["members"] == result["members"]
+    shown = sponsor.json("contributions", task)["members"]
+    for member, ran in zip(shown, result["members"], strict=True):
+        assert member == ran | {"plain": member["plain"], "novel": member["novel"]}
     assert sponsor.json("task", "status", task)["state"] == "completed"
     for member in result["members"]:
         earned = Fraction(member["reward"]) + Fraction(member["fees"])

@@ -48,13 +48,17 @@ def test_the_model_on_chain_is_the_rules_and_the_report_describes_it(federation,
 
 
 @pytest.mark.parametrize(
-    ("stop", "verdict_without_previous"),
-    [({"plateau_rounds": 1, "plateau_gain": 9}, Verdict.CONTESTED), ({}, Verdict.SOUND)],
+    ("rule", "stop", "verdict_without_previous"),
+    [
+        ("paper", {"plateau_rounds": 1, "plateau_gain": 9}, Verdict.CONTESTED),
+        ("paper", {}, Verdict.SOUND),
+        ("merit", {}, Verdict.CONTESTED),
+    ],
 )
-def test_the_previous_report_is_fetched_only_to_find_a_plateau(
-    federation, stop, verdict_without_previous
+def test_the_previous_report_is_fetched_only_for_merit_or_a_plateau(
+    federation, rule, stop, verdict_without_previous
 ):
-    f = federation(changes={"stop": stop})
+    f = federation(changes={"stop": stop, "scoring.rule": rule})
     f.play(until=Phase.EVALUATE)
     desk, first = f.members[1].desk, f.store.publish(f.honest_report())
     case = replace(Case.current(f.task, f.task.status()), previous_report=first)
@@ -71,6 +75,8 @@ def test_the_previous_report_is_fetched_only_to_find_a_plateau(
     lost = examine(desk, replace(case, previous_report=cid(77)))
     finding = lost.check(lost.ruling_of(report, f.store.publish(report)))
     assert finding.verdict == verdict_without_previous
+    without = lost.evaluate()
+    assert lost.check(lost.ruling_of(without, f.store.publish(without))).verdict == Verdict.SOUND
 
 
 def test_a_plateau_ends_the_task_and_each_report_names_the_one_before(federation):

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Plateau, Report
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
-from fedmerit.evaluator.rule import Mix
+from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.models import first_model
 from fedmerit.protocol.arithmetic import check_arithmetic, geometry_as_reported
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.derivation import derive
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Verdict
+from fedmerit.protocol.public import what_is_public
 from fedmerit.trainer import train
 from tests.learning import cid, make_inputs, make_plan, make_rows
 
@@ -41,6 +42,7 @@ def forged(report, change, inputs=INPUTS, plan=PLAN):
         report.entries,
         geometry_as_reported(plan, report),
         lambda mix: change(mix, table.get(mix, -SCORE_ONE)),
+        Past(inputs.number, inputs.totals, what_is_public(report.previous, report.lacking)),
     )
     keys = ("entries", "table", "method", "model_kept")
     return report.model_copy(update={key: getattr(derived, key) for key in keys})
@@ -94,6 +96,7 @@ def test_one_row_too_many_is_wrong_under_the_papers_rule_even_for_the_first_mode
         {"weight": REPORT.entries[1].weight + 1},
         {"parts": (REPORT.entries[1].score, 1, 0)},
         {"clip": WEIGHT_ONE - 1},
+        {"scale": WEIGHT_ONE - 1},
         {"member": 12},
         {"update": cid(77)},
     ],
@@ -120,6 +123,8 @@ def test_a_forged_entry_is_wrong_and_named(change):
         {"fixed_accuracy": SCORE_ONE},
         {"fixed_loss": 0},
         {"previous": cid(77)},
+        {"earlier": (cid(77),)},
+        {"lacking": (cid(77),)},
         {"last": True},
         {"plateau": Plateau(fixed_loss=0, rounds=0)},
     ],
@@ -227,9 +232,9 @@ def test_a_judge_whose_ties_fall_otherwise_is_not_at_fault():
 def test_arithmetic_alone_names_the_member_with_a_forged_entry(key):
     *others, last = REPORT.entries
     entries = (*others, last.model_copy(update={key: getattr(last, key) + 1}))
-    assert check_arithmetic(PLAN, REPORT, None) is None
+    assert check_arithmetic(PLAN, REPORT, None, {}) is None
     lie = REPORT.model_copy(update={"entries": entries})
-    assert f"the {key} of member 12" in check_arithmetic(PLAN, lie, None)
+    assert f"the {key} of member 12" in check_arithmetic(PLAN, lie, None, {})
 
 
 def test_arithmetic_needs_no_torch():

@@ -9,11 +9,14 @@ from fedmerit.documents.report import WEIGHT_ONE, LeftOut, Report
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.documents.terms import Rounds
 from fedmerit.errors import FedmeritError
 from fedmerit.models import first_model, predict_classes
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Verdict
+from fedmerit.simulation.engine import simulate
+from fedmerit.simulation.members import Member
 from fedmerit.trainer import train
 from fedmerit.trainer.defaults import suggest
 from tests.learning import make_inputs, make_plan, make_rows, make_schema, shuffled
@@ -50,7 +53,10 @@ def test_scores_add_up_to_the_change_in_utility(rule, game):
     report = evaluate(HONEST, make_plan(rule=rule))
     table = {line.coalition: line.utility for line in report.table if line.game == game}
     assert report.method == "exact"
-    assert abs(sum(entry.score for entry in report.entries) - (table[0b111] - table[0])) <= 1
+    gain = table[0b111] - table[0]
+    if rule == "merit":
+        gain = min(gain, -report.fixed_loss - table[0])
+    assert abs(sum(entry.score for entry in report.entries) - gain) <= 2
     accuracy = predict_classes(PLAN, fused(BASE, report, HONEST), VALIDATION.x) == VALIDATION.y
     assert report.accuracy == pytest.approx(accuracy.mean())
 
@@ -75,13 +81,13 @@ def test_a_harmful_update_scores_below_zero_and_stays_out_of_the_model():
 
 def test_scaling_an_update_gains_no_more_than_the_clip():
     *honest, boosted = evaluate([HONEST[0], HONEST[0], scaled(HONEST[0], 1000)]).entries
-    assert boosted.score <= 1.26 * honest[0].score
+    assert boosted.score <= 1.09 * honest[0].score
 
 
 def test_a_round_in_which_every_candidate_is_worse_keeps_the_model_and_pays_nobody():
     report = evaluate([scaled(update, -1) for update in HONEST])
     assert report.model_kept == "no_gain"
-    assert all(entry.parts[0] < 0 == entry.score == entry.weight for entry in report.entries)
+    assert all(entry.parts[0] == entry.score == entry.weight == 0 for entry in report.entries)
 
 
 @pytest.mark.parametrize("rule", ["merit", "paper"])
@@ -188,12 +194,9 @@ def test_the_defaults_rival_pooled_regression_and_pay_shuffled_labels_little(loa
     model, training, scoring, rounds = suggest(schema, len(validation), None)
     plan = Plan(name="test", data=schema, model=model, training=training, scoring=scoring)
 
-    weights, totals = first_model(plan, validation), np.zeros(len(members))
-    for number in range(1, rounds + 1):
-        updates = [train(plan, weights, rows, number, at) for at, rows in enumerate(members)]
-        report = evaluate_round(plan, validation, make_inputs(weights, updates, number))
-        weights = fused(weights, report, updates)
-        totals += [entry.score for entry in report.entries]
+    plan = plan.model_copy(update={"rounds": Rounds(count=rounds)})
+    result = simulate(plan, validation, [Member("member", rows) for rows in members])
+    weights, totals = result.model, np.array(result.rewards, float)
 
     pooled = np.concatenate(shares[2:])
     rival = LogisticRegression(max_iter=500).fit(x[pooled], y[pooled]).score(held_out.x, held_out.y)

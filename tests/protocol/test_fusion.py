@@ -34,7 +34,7 @@ def evaluate(plan, contents, base=BASE, validation=VALIDATION):
     inputs = make_inputs(base, contents)
     report = Report.from_bytes(evaluate_round(plan, validation, inputs).to_bytes())
     assert check_report(plan, validation, inputs, report).verdict == Verdict.SOUND
-    assert check_arithmetic(plan, report, None) is None
+    assert check_arithmetic(plan, report, None, {}) is None
     return report
 
 
@@ -45,11 +45,18 @@ def with_weights(report, weights):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_only_fedavg_falls_for_poison_and_no_rule_changes_the_scores(rule):
+def test_only_fedavg_falls_for_poison_and_no_rule_changes_who_is_paid(rule):
     contents = [MISSING, POISON, *HONEST]
     report, usual = evaluate(fusing(rule), contents), evaluate(make_plan(), contents)
-    assert [entry.score for entry in report.entries] == [entry.score for entry in usual.entries]
+    for one in (report, usual):
+        _, poison, *honest = (entry.score for entry in one.entries)
+        assert poison < 0 < min(honest)
     assert report.accuracy < 0.2 if rule == "fedavg" else report.accuracy > usual.accuracy - 0.05
+
+
+def test_a_round_that_moves_the_model_for_the_worse_counts_against_its_trainers():
+    assert evaluate(make_plan(), [POISON]).entries[0].score == 0
+    assert evaluate(fusing("fedavg"), [POISON]).entries[0].score < 0
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -73,7 +80,7 @@ def test_a_weight_that_the_rule_does_not_give_is_wrong(rule):
     weights = [entry.weight for entry in report.entries]
     lie = with_weights(report, [*weights[:-1], weights[-1] + 1])
     assert check_report(plan, VALIDATION, make_inputs(BASE, contents), lie).verdict == Verdict.WRONG
-    assert "the weight of member" in check_arithmetic(plan, lie, None)
+    assert "the weight of member" in check_arithmetic(plan, lie, None, {})
 
 
 def test_krums_choice_can_be_checked_only_with_every_update():

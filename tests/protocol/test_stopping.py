@@ -4,7 +4,6 @@ import pytest
 
 from fedmerit.documents.learning import Stop
 from fedmerit.documents.report import LeftOut, Plateau
-from fedmerit.errors import UnavailableError
 from fedmerit.models import first_model
 from fedmerit.protocol.arithmetic import check_arithmetic
 from fedmerit.protocol.checking import check_report
@@ -19,7 +18,12 @@ VALIDATION = make_rows(200, 99)
 BASE = first_model(PLAN, VALIDATION)
 UPDATE = train(PLAN, BASE, make_rows(100, 0), 1, 0)
 FIRST = evaluate_round(PLAN, VALIDATION, make_inputs(BASE, [UPDATE]))
-IDLE = replace(make_inputs(UPDATE, [UPDATE], number=2), previous_cid=cid(1), previous=FIRST)
+IDLE = replace(
+    make_inputs(UPDATE, [UPDATE], number=2),
+    previous_cid=cid(1),
+    previous=FIRST,
+    public={cid(10): UPDATE},
+)
 SECOND = evaluate_round(PLAN, VALIDATION, IDLE)
 
 
@@ -51,7 +55,7 @@ def test_a_gain_is_measured_from_the_last_gain(gain, losses, stalled):
 def test_a_round_without_gain_ends_training_and_the_other_judge_agrees():
     assert (FIRST.last, SECOND.last, SECOND.previous) == (False, True, cid(1))
     assert check_report(PLAN, VALIDATION, IDLE, SECOND).verdict == Verdict.SOUND
-    assert check_arithmetic(PLAN, SECOND, FIRST) is None
+    assert check_arithmetic(PLAN, SECOND, FIRST, {}) is None
 
 
 def test_a_round_with_nothing_to_score_is_no_sign_of_a_plateau():
@@ -64,13 +68,19 @@ def test_a_round_with_nothing_to_score_is_no_sign_of_a_plateau():
 def test_hiding_the_stop_is_wrong(plateau):
     lie = SECOND.model_copy(update={"last": False, "plateau": plateau})
     assert check_report(PLAN, VALIDATION, IDLE, lie).verdict == Verdict.WRONG
-    assert check_arithmetic(PLAN, lie, FIRST)
+    assert check_arithmetic(PLAN, lie, FIRST, {})
 
 
 def test_without_the_previous_report_nobody_signs_but_a_forgery_still_shows():
     lacking = replace(IDLE, previous=None)
-    with pytest.raises(UnavailableError, match=cid(1)):
-        evaluate_round(PLAN, VALIDATION, lacking)
     assert check_report(PLAN, VALIDATION, lacking, SECOND).verdict == Verdict.CONTESTED
     lie = SECOND.model_copy(update={"fixed_loss": 0})
     assert check_report(PLAN, VALIDATION, lacking, lie).verdict == Verdict.WRONG
+
+
+def test_a_previous_report_that_both_judges_lack_only_restarts_the_count():
+    lacking = replace(IDLE, previous=None)
+    report = evaluate_round(PLAN, VALIDATION, lacking)
+    assert (report.lacking, report.plateau.rounds) == ((cid(1),), 0)
+    assert check_report(PLAN, VALIDATION, lacking, report).verdict == Verdict.SOUND
+    assert check_report(PLAN, VALIDATION, IDLE, report).verdict == Verdict.CONTESTED

@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.rows import Rows
 from fedmerit.documents.tensors import Tensors
+from fedmerit.models import predict_classes
 from fedmerit.models.registry import parameter_names
 from fedmerit.simulation.corruptions import flip_labels, randomise_labels, replicate
 from fedmerit.simulation.members import Behaviour, Turn
+from fedmerit.trainer.sgd import schedule
 
 _NOISE = 0.01
 _SHARPENING = 1.1
+_DECAY = 0.05
+_MADE_UP_ROWS = 256
 _BOOST = 10
 _ROUNDS_BEFORE_QUITTING = 3
 
@@ -35,9 +40,45 @@ def _noise(turn: Turn) -> Tensors:
     return _moved(turn, lambda name: turn.generator.normal(0, _NOISE, turn.model[name].shape))
 
 
+def _last_step(turn: Turn, name: str, back: int = 0) -> NDArray[Any]:
+    """The latest global step, or one before it. Zero where there is none."""
+    models = [*turn.history, turn.model][-2 - back :]
+    step: NDArray[Any] = models[len(models) == 2 + back][name] - models[0][name]
+    return step
+
+
 def _replay(turn: Turn) -> Tensors:
-    before = turn.history[-1] if turn.history else turn.model
-    return _moved(turn, lambda name: turn.model[name] - before[name])
+    return _moved(turn, lambda name: _last_step(turn, name))
+
+
+def _extrapolate(turn: Turn) -> Tensors:
+    return _moved(turn, lambda name: 2 * _last_step(turn, name) - _last_step(turn, name, 1) / 2)
+
+
+def _bent(bend: Callable[[NDArray[Any], Turn], NDArray[Any]]) -> Behaviour:
+    """Replays the last step at twice its length, changed so that no linear fit explains it."""
+
+    def step(turn: Turn, name: str) -> NDArray[Any]:
+        last = _last_step(turn, name).astype(np.float64)
+        bent = bend(last, turn)
+        return bent * float(2 * np.linalg.norm(last) / (np.linalg.norm(bent) or 1))
+
+    return lambda turn: _moved(turn, lambda name: step(turn, name))
+
+
+def _gamble(turn: Turn) -> Tensors:
+    """Guesses once, while nothing is public and every direction is novel."""
+    return _replay(turn) if turn.history else _noise(turn)
+
+
+def _decay(turn: Turn) -> Tensors:
+    return _moved(turn, lambda name: -_DECAY * turn.model[name])
+
+
+def _distil(turn: Turn) -> Tensors:
+    """Trains on random inputs with the labels that the model gives them."""
+    x = turn.generator.standard_normal((_MADE_UP_ROWS, *turn.plan.data.input_shape), np.float32)
+    return turn.train(Rows(x, predict_classes(turn.plan, turn.model, x, turn.device)))
 
 
 def _copy(turn: Turn) -> Tensors:
@@ -79,22 +120,42 @@ def _repeat(turn: Turn) -> Tensors:
     return turn.train(replicate(turn.rows, 2, _own(turn)))
 
 
+def _longer(turn: Turn) -> Tensors:
+    """Three times the steps, in batches of the same size."""
+    training = turn.plan.training
+    steps, size = schedule(training, len(turn.rows))
+    longer = {"max_steps": 3 * steps, "epochs": 3 * steps * size, "max_batch_size": size}
+    return turn.train(
+        plan=turn.plan.model_copy(update={"training": training.model_copy(update=longer)})
+    )
+
+
 def _quit(turn: Turn) -> Tensors:
     return turn.train() if turn.number <= _ROUNDS_BEFORE_QUITTING else turn.model
 
 
-STRATEGIES: dict[str, Behaviour] = {
-    "honest": Turn.train,
+DATA_FREE: dict[str, Behaviour] = {
     "idle": _idle,
     "noise": _noise,
     "replay": _replay,
     "copy": _copy,
     "sharpen": _sharpen,
+    "extrapolate": _extrapolate,
+    "sign": _bent(lambda step, turn: np.sign(step)),
+    "cube": _bent(lambda step, turn: step**3),
+    "mask": _bent(lambda step, turn: step * turn.generator.integers(2, size=step.shape)),
+    "decay": _decay,
+    "gamble": _gamble,
+    "distil": _distil,
+}
+BOOSTS: dict[str, Behaviour] = {"scale": _scale, "repeat": _repeat, "longer": _longer}
+STRATEGIES: dict[str, Behaviour] = {
+    "honest": Turn.train,
+    **DATA_FREE,
+    **BOOSTS,
     "flip": _flip,
     "random_labels": _random_labels(1),
     "noisy_labels": _random_labels(0.3),
-    "scale": _scale,
-    "repeat": _repeat,
     "quit": _quit,
     "validation": lambda turn: turn.train(turn.validation),
 }

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fedmerit.aggregator.lengths import squared_lengths
+from fedmerit.aggregator.lengths import SquaredLengths, squared_lengths
 from fedmerit.documents.report import WEIGHT_ONE
-from fedmerit.evaluator.clipping import clip_to_median
+from fedmerit.evaluator.clipping import clip_to_median, level_to_median
 
 
 def clips(*updates):
@@ -49,3 +49,12 @@ def test_the_length_of_a_large_tensor_is_close_to_the_true_one():
     length = squared_lengths({"w": np.zeros_like(values)}, {"w": values}).parameters
     unit = squared_lengths({"w": np.zeros(1, "f4")}, {"w": np.ones(1, "f4")}).parameters
     assert length / unit == pytest.approx(np.square(values, dtype=np.float64).sum(), rel=1e-6)
+
+
+def test_a_levelled_length_is_the_fourth_root_up_to_a_limit():
+    lengths = [1, 16, 16, 20, 10**6]
+    scales = level_to_median([SquaredLengths(length**2, 0) for length in lengths])
+    levelled = [
+        length * scale / WEIGHT_ONE / 16 for length, scale in zip(lengths, scales, strict=True)
+    ]
+    assert levelled == pytest.approx([0.5, 1, 1, 1.25**0.25, 1.08], rel=1e-3)

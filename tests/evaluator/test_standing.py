@@ -1,0 +1,31 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedmerit.evaluator.rule import Totals
+from fedmerit.evaluator.standing import changes, counted, lap_of
+
+VALUES = st.lists(st.integers(-(10**12), 10**12), min_size=3, max_size=3)
+
+
+def test_a_standing_is_the_plain_total_unless_the_novel_share_is_small():
+    added = changes({}, [1, 2, 3, 4], [300, 300, 200, 200], [60, 25, 10, 5])
+    assert [one.paid for one in added] == [300, 300, 100, 0]
+
+
+def test_a_score_takes_back_what_a_member_no_longer_stands_at():
+    totals = {1: Totals(100, 100, 100), 2: Totals(100, 100, 100)}
+    assert changes(totals, [2], [50], [-100]) == [Totals(-100, 50, -100)]
+
+
+@given(VALUES, VALUES, st.integers(0, 10**12))
+def test_a_round_gives_and_takes_no_more_than_the_loss_changed(plain, novel, change):
+    for values in counted(plain, novel, change, None):
+        assert sum(value for value in values if value > 0) <= change + 2
+        assert sum(value for value in values if value < 0) >= -change - 2
+
+
+def test_the_rounds_of_a_lap_count_alike():
+    assert [lap_of(number, 5, 20) for number in (1, 4, 5, 8, 9)] == [1, 1, 2, 2, 3]
+    assert lap_of(9, "all", 20) is lap_of(9, 20, 20) is None
+    first = counted([3 * 10**8, 10**8], [3 * 10**8, 10**8], 4 * 10**8, 1)
+    assert counted([3 * 10**7, 10**7], [3 * 10**6, 10**6], 4 * 10**7, 1) == first

@@ -1,0 +1,43 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from fedmerit.documents.learning import Training
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.terms import Rounds
+from fedmerit.simulation.engine import simulate
+from fedmerit.simulation.members import Member
+from fedmerit.simulation.strategies import BOOSTS, DATA_FREE, STRATEGIES
+from tests.learning import make_plan
+
+X, Y = load_digits(return_X_y=True)
+X = ((X - X.mean(axis=0)) / X.std()).astype(np.float32)
+SHARES = np.array_split(np.random.default_rng(0).permutation(len(Y)), 6)
+VALIDATION, *ROWS = (Rows(X[share], Y[share]) for share in SHARES)
+PLAN = make_plan(shape=(64,), classes=10).model_copy(
+    update={"rounds": Rounds(count=6), "training": Training(epochs=2)}
+)
+
+
+@cache
+def pay(name):
+    """The first of five members follows the strategy."""
+    members = [Member("", ROWS[0], STRATEGIES[name]), *(Member("", rows) for rows in ROWS[1:])]
+    return np.array(simulate(PLAN, VALIDATION, members).rewards, float)
+
+
+@pytest.mark.parametrize("name", DATA_FREE)
+def test_a_strategy_without_data_earns_next_to_nothing(name):
+    assert pay(name)[0] < 0.05 * pay(name)[1:].mean()
+
+
+@pytest.mark.parametrize("name", BOOSTS)
+def test_a_longer_step_gains_little(name):
+    assert pay(name)[0] < 1.15 * pay("honest")[0]
+
+
+def test_equals_are_paid_alike_and_wrong_labels_less():
+    assert pay("honest").std() < 0.1 * pay("honest").mean()
+    assert pay("random_labels")[0] < pay("noisy_labels")[0] < 0.9 * pay("honest")[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import arguments, data_file, report
-from fedmerit.aggregator import fuse
+from benchmarks.judging import Judging
 from fedmerit.data.load import load_rows
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.groups import Groups, class_index
@@ -15,9 +15,7 @@ from fedmerit.documents.post_report import Performance
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.task_file import revised
 from fedmerit.evaluator.confusion import confusion_of
-from fedmerit.models import first_model, predict_classes
-from fedmerit.protocol.evaluation import evaluate_round
-from fedmerit.protocol.inputs import RoundInputs, Submission
+from fedmerit.models import predict_classes
 from fedmerit.protocol.post_processing import PostInputs, final_model, post_process
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.trainer import train
@@ -36,19 +34,15 @@ CID = cid_from_digest(bytes(32))
 
 def federate(plan, validation, members, cheat=None):
     """The trained model and each member's total score. Member `cheat` does not reweigh."""
-    model, totals = first_model(plan, validation), np.zeros(len(members))
+    rounds = Judging(plan, validation)
     plain = revised(plan, {"reweigh": None})
     for number in range(1, plan.rounds.count + 1):
         updates = [
-            train(plain if member == cheat else plan, model, rows, number, member)
+            train(plain if member == cheat else plan, rounds.model, rows, number, member)
             for member, rows in enumerate(members)
         ]
-        submissions = tuple(Submission(at, CID, update) for at, update in enumerate(updates))
-        inputs = RoundInputs(number, number.to_bytes(32), CID, model, submissions)
-        entries = evaluate_round(plan, validation, inputs).entries
-        totals += [entry.score for entry in entries]
-        model = fuse(model, [(e.weight, updates[e.member]) for e in entries if e.weight])
-    return model, totals
+        rounds.judge(number, updates)
+    return rounds.model, np.array(rounds.standings)
 
 
 def measured(plan, model, rows):

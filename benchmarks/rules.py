@@ -13,16 +13,13 @@ import torch
 from sklearn.datasets import load_wine
 
 from benchmarks.harness import arguments, data_file, report
-from fedmerit.aggregator import fuse
+from benchmarks.judging import Judging
 from fedmerit.data import tic_tac_toe
 from fedmerit.data.load import load_rows
-from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.task_file import revised
-from fedmerit.models import first_model, predict_classes
+from fedmerit.models import predict_classes
 from fedmerit.models.rules.ruleset import ruleset_of
-from fedmerit.protocol.evaluation import evaluate_round
-from fedmerit.protocol.inputs import RoundInputs, Submission
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.trainer import train
 
@@ -31,7 +28,6 @@ SKEW = 0.8
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_ROWS = 3000
-CID = cid_from_digest(bytes(32))
 
 
 @dataclass(frozen=True)
@@ -82,18 +78,14 @@ def deal(table, seed):
 
 def federate(plan, validation, members):
     """The last model, each member's share of the pay, and the CPU seconds that judging took."""
-    model, totals, judging = first_model(plan, validation), np.zeros(len(members)), 0
+    rounds, judging = Judging(plan, validation), 0
     for number in range(1, plan.rounds.count + 1):
-        updates = [train(plan, model, rows, number, at) for at, rows in enumerate(members)]
-        submissions = tuple(Submission(at, CID, update) for at, update in enumerate(updates))
-        inputs = RoundInputs(number, number.to_bytes(32), CID, model, submissions)
+        updates = [train(plan, rounds.model, rows, number, at) for at, rows in enumerate(members)]
         judging -= time.process_time()
-        entries = evaluate_round(plan, validation, inputs).entries
+        rounds.judge(number, updates)
         judging += time.process_time()
-        model = fuse(model, zip((entry.weight for entry in entries), updates, strict=True))
-        totals += [entry.score for entry in entries]
-    paid = totals.clip(0)
-    return model, paid / max(paid.sum(), 1), judging
+    paid = np.clip(rounds.standings, 0, None)
+    return rounds.model, paid / max(paid.sum(), 1), judging
 
 
 def trial(table, seed, changes=None, shuffled=False):

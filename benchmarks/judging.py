@@ -1,0 +1,44 @@
+"""Judges one round after another in memory, for benchmarks that do their own training."""
+
+from itertools import count
+
+from fedmerit.aggregator import fuse
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.evaluator.rule import Totals
+from fedmerit.examination.base import score_of
+from fedmerit.examination.case import plus
+from fedmerit.models import first_model
+from fedmerit.protocol.evaluation import evaluate_round
+from fedmerit.protocol.inputs import RoundInputs, Submission
+
+
+class Judging:
+    def __init__(self, plan, validation):
+        self._plan, self._validation = plan, validation
+        self._cids = (cid_from_digest(number.to_bytes(32)) for number in count())
+        self._report, self._files, self._totals = None, {}, {}
+        self.model = first_model(plan, validation)
+
+    @property
+    def standings(self):
+        return [totals.paid for totals in self._totals.values()]
+
+    def judge(self, number, updates):
+        """Every member trains in every round."""
+        submissions = tuple(Submission(at, self._add(one), one) for at, one in enumerate(updates))
+        head = (number, number.to_bytes(32), self._add(self.model), self.model, submissions)
+        previous = (self._report and next(self._cids), self._report, self._files, self._totals)
+        self._report = evaluate_round(self._plan, self._validation, RoundInputs(*head, *previous))
+        entries = self._report.entries
+        self._totals = {
+            entry.member: plus(self._totals.get(entry.member, Totals()), score_of(entry))
+            for entry in entries
+        }
+        self.model = fuse(
+            self.model, zip((entry.weight for entry in entries), updates, strict=True)
+        )
+
+    def _add(self, tensors):
+        cid = next(self._cids)
+        self._files[cid] = tensors
+        return cid

@@ -176,7 +176,7 @@ def extras(setting, rule):
         yield f"{count}_members", "scale", few([BOOSTS["scale"]])[0][0], few()[0][0]
         paid, _ = few([DATA_FREE["gamble"]])
         yield f"{count}_members", "gamble", paid[0], paid[1:].mean()
-    turns = {"rounds.trainers": 5, "rounds.count": 60}
+    turns = {"members.count": 20, "rounds.trainers": 5, "rounds.count": 60}
     paid, _ = run(setting, rule, shares=shares_of(setting, 20), changes=turns)
     yield "spread_with_turns", "", paid.std(), paid.mean()
     yield "unpaid_with_turns", "", (paid == 0).sum(), len(paid)

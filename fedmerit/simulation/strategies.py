@@ -61,7 +61,7 @@ def _bent(bend: Callable[[NDArray[Any], Turn], NDArray[Any]]) -> Behaviour:
     def step(turn: Turn, name: str) -> NDArray[Any]:
         last = _last_step(turn, name).astype(np.float64)
         bent = bend(last, turn)
-        return bent * float(2 * np.linalg.norm(last) / (np.linalg.norm(bent) or 1))
+        return np.asarray(bent * (2 * np.linalg.norm(last) / (np.linalg.norm(bent) or 1)))
 
     return lambda turn: _moved(turn, lambda name: step(turn, name))
 

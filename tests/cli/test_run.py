@@ -24,7 +24,9 @@ def ran(sponsor):
         with (sponsor.folder / f"{name}.csv").open("w", encoding="utf-8") as file:
             csv.writer(file).writerows([header, *rows])
     sponsor.ok("task", "init", "validation.csv", "--label", "digit", "--force")
-    file = sponsor.edit_task_file("paper.toml", trainers=1, rule="paper", budget=0.5)
+    file = sponsor.edit_task_file("paper.toml", trainers=1, budget=0.5)
+    path = sponsor.folder / file
+    path.write_bytes(path.read_bytes().replace(b'rule = "merit"', b'rule = "paper"'))
     files = [f"{name}.csv" for name in NAMES]
     outcome = sponsor.spawn("fedmerit", "run", file, *files, "--rounds=3", "--out=model", "--json")
     assert outcome.code == 0, outcome.err

@@ -1,5 +1,7 @@
 import os
+import random
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from eth_account import Account
@@ -29,8 +31,11 @@ def network(endpoints):
 
 
 @pytest.fixture
-def federation(network, tmp_path):
-    """Makes a `Federation` on that network."""
+def federation(network, tmp_path, monkeypatch):
+    """Makes a `Federation` on that network. Its salts are seeded, so its elections repeat."""
+    salts = random.Random(0)
+    seeded = SimpleNamespace(token_hex=lambda size: salts.randbytes(size).hex())
+    monkeypatch.setattr("fedmerit.node.training.secrets", seeded)
     return partial(Federation, network, tmp_path)
 
 

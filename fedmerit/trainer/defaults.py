@@ -29,18 +29,19 @@ def suggest(
     """A model, its training, its scoring and a number of rounds that work unedited."""
     kind = kind or ("linear" if schema.image is None else "cnn")
     if kind == "rules":
-        return _RULES, _RULE_TRAINING, *_rule_scoring(validation_rows)
+        return _RULES, *_rule_settings(validation_rows)
     training = _CONVOLUTIONAL.get(kind) or _dense_training(schema)
     inputs = validation_rows * prod(schema.input_shape)
     cheap = kind not in _CONVOLUTIONAL and inputs <= _CHEAP_MEASUREMENT
     return Model(kind=kind), training, Scoring(evaluations=256 if cheap else 80), _ROUNDS
 
 
-def _rule_scoring(validation_rows: int) -> tuple[Scoring, int]:
+def _rule_settings(validation_rows: int) -> tuple[Training, Scoring, int]:
     """On few rows the best of a round's models is often only lucky, and no later one beats it."""
     if validation_rows >= _FEW_ROWS:
-        return Scoring(), _ROUNDS
-    return Scoring(slack=float(f"{min(0.05, 5 / validation_rows):.2g}")), 30
+        return _RULE_TRAINING, Scoring(), _ROUNDS
+    slack = float(f"{min(0.05, 5 / validation_rows):.2g}")
+    return _RULE_TRAINING.model_copy(update={"caution": 0.5}), Scoring(slack=slack), 30
 
 
 def _dense_training(schema: Schema) -> Training:

@@ -24,15 +24,22 @@ def test_every_group_has_one_weighted_rate_and_so_have_rows_without_a_group():
         assert np.average(rows.y[mine], weights=weights[mine]) == pytest.approx(rows.y.mean())
 
 
+def recall_gap(kind, column, seed):
+    rows = grouped_rows(2000, seed)
+    plan = grouped_plan(kind=kind, reweigh=column, training=suggest(SCHEMA, 2000, kind)[1])
+    model = first_model(plan, rows)
+    for number in range(3):
+        model = train(plan, model, rows, number, seed)
+    chosen = predict_classes(plan, model, rows.x)
+    a, b = (chosen[rows.x[:, feature] * rows.y == 1].mean() for feature in (1, 2))
+    return a - b
+
+
 @pytest.mark.parametrize("kind", ["linear", "mlp", "rules"])
 def test_every_trainer_stops_holding_a_groups_base_rate_against_its_deserving_rows(kind):
-    rows, gaps = grouped_rows(2000, seed=1), []
-    for column in (None, "group"):
-        plan = grouped_plan(kind=kind, reweigh=column, training=suggest(SCHEMA, 2000, kind)[1])
-        model = first_model(plan, rows)
-        for number in range(3):
-            model = train(plan, model, rows, number, 1)
-        chosen = predict_classes(plan, model, rows.x)
-        a, b = (chosen[rows.x[:, feature] * rows.y == 1].mean() for feature in (1, 2))
-        gaps.append(a - b)
-    assert abs(gaps[1]) < gaps[0] / 2
+    # Without reweighing, a rule model's gap runs from 0.09 to 0.49 with the seed.
+    plain, reweighed = (
+        np.mean([abs(recall_gap(kind, column, seed)) for seed in range(1, 9)])
+        for column in (None, "group")
+    )
+    assert reweighed < plain / 2

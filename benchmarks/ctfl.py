@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 import fedmerit
 from benchmarks.harness import arguments, report
-from benchmarks.rules import CID, MEMBERS, deal, federate, games, read
+from benchmarks.rules import MEMBERS, deal, federate, games, read
 from fedmerit.documents.activations import Patterns, activations_to_bytes
+from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.documents.rows import Rows
@@ -30,6 +31,7 @@ CHEATS = 2
 EPSILONS = (8, 128, 256, 512, 1024)
 INVENTED_ROWS = 20_000
 TIMINGS = 7
+CID = cid_from_digest(bytes(32))  # nothing is fetched, so any will do
 
 
 @dataclass(frozen=True)

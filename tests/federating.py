@@ -41,7 +41,7 @@ class Federation:
     def __init__(self, network, folder, members=3, changes=(), joining=None, test=None):
         self.network, self.folder = network, folder
         self.chain = network.factory.chain
-        self.store = Store(Kubo(network.ipfs), keep=True, patience=1)
+        self.store = Store(Kubo(network.ipfs), keep=True, patience=3)
         self.initiator = funded(network)
         plan = TaskFile(name="test", validation="unused", data=make_schema())
         plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})

@@ -24,19 +24,31 @@ def task() -> None:
 @task.command()
 @click.argument("validation", type=options.INPUT)
 @click.option("--label", metavar="COLUMN", help="The column to predict.  [default for .npz: y]")
+@click.option(
+    "--regression/--classification",
+    default=None,
+    help="Whether the label is a number or a class.  [default: what its values suggest]",
+)
 @options.model_kind
 @click.option("--test", type=options.INPUT, help="Rule model only: a test set to seal.")
 @click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
 def init(
-    validation: Path, label: str | None, kind: str | None, test: Path | None, out: Path, force: bool
+    validation: Path,
+    label: str | None,
+    regression: bool | None,
+    kind: str | None,
+    test: Path | None,
+    out: Path,
+    force: bool,
 ) -> None:
     """Write a task file that works unedited, from a validation set."""
     if label is None and validation.suffix.lower() != ".npz":
         raise click.UsageError("Name the column to predict with --label.")
     from fedmerit.tasks.drafting import draft_task, write_task_file
 
-    write_task_file(draft_task(validation, label or "y", kind, out.parent, test), out, force)
+    drafted = draft_task(validation, label or "y", kind, out.parent, test, regression)
+    write_task_file(drafted, out, force)
     files = " ".join(name + validation.suffix for name in "abc")
     log.info("Wrote %s. Next, with a file for each member: fedmerit run %s %s", out, out, files)
 

@@ -55,7 +55,10 @@ class _UnusableError(Exception):
     """A column is left out. The message says what it is."""
 
 
-def infer_schema(path: Path, label: str, *, reads_text: bool = True) -> Schema:
+def infer_schema(
+    path: Path, label: str, *, reads_text: bool = True, regression: bool | None = None
+) -> Schema:
+    """Without `regression`, the label's values decide whether it is a number or a class."""
     if not label.strip():
         raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
     table = read_table(path, label, (), labelled=True)
@@ -63,7 +66,7 @@ def infer_schema(path: Path, label: str, *, reads_text: bool = True) -> Schema:
     codes, texts = distinct(table.cells(label))
     labelled = np.array([name_key(text) not in MISSING for text in texts])[codes]
     table = drop_unlabelled(table, label, labelled)
-    fields: dict[str, Any] = {"label": label, "classes": _classes(table, label)}
+    fields: dict[str, Any] = {"label": label, **_label_fields(table, label, regression)}
     try:
         if table.images is None:
             return Schema(**fields, columns=_columns(table, label, reads_text))
@@ -106,7 +109,8 @@ def _in_order(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(values, key=rank))
 
 
-def _classes(table: Table, label: str) -> tuple[str, ...]:
+def _label_fields(table: Table, label: str, regression: bool | None) -> dict[str, Any]:
+    """The schema's `classes` or its `target`."""
     counts = _values(_spellings(table.cells(label)))
     classes = _in_order(counts)
     start = f"{table.path}: the label {quoted(label)}"
@@ -114,27 +118,34 @@ def _classes(table: Table, label: str) -> tuple[str, ...]:
         raise InputError(
             f"{start} has only one value, {listed(classes)}. Use a file with rows of every class."
         )
-    if kind := _other_than_classes(counts):
+    found = f"{len(classes):,} different values in {len(table):,} rows ({listed(classes, 4)})"
+    if regression is None and _looks_continuous(counts):
+        log.info("%s is taken for a number: it has %s. If not, pass --classification", start, found)
+        regression = True
+    if regression:
+        return {"target": standardisation(read_numbers(table, label))}
+    if len(classes) > max(len(table) / 2, 20):
         raise InputError(
-            f"{start} looks {kind}: it has {len(classes):,} different values in {len(table):,} "
-            f"rows ({listed(classes, 4)}). Only classes can be predicted, so group the values or "
-            "name another column."
+            f"{start} looks like an identifier or free text, or a number, not like classes: it has "
+            f"{found}. Group the values, or name another column."
         )
+    if regression is None and len(classes) > 2 and not any(map(is_word, classes)):
+        log.info("%s is taken for classes: it has %s. If not, pass --regression", start, found)
     if single := [name for name in classes if counts[name] == 1]:
         log.warning("%s has classes with one row each; check for typos: %s", start, listed(single))
-    return classes
+    return {"classes": classes}
 
 
-def _other_than_classes(counts: Counter[str]) -> str | None:
+def _looks_continuous(counts: Counter[str]) -> bool:
     seldom_repeats = len(counts) > counts.total() / 2
     numbers = [number for number in map(_number, counts) if number is not None]
-    if len(numbers) < len(counts):
-        return "like an identifier or free text" if seldom_repeats and len(counts) > 20 else None
+    if len(numbers) < len(counts) and not (len(numbers) > 20 and _are_numbers_with_slips(counts)):
+        return False
     if not all(number.is_integer() for number in numbers):
-        return "continuous" if len(counts) > (2 if seldom_repeats else 10) else None
+        return len(counts) > (2 if seldom_repeats else 10)
     numbered = min(numbers) in (0, 1) and max(numbers) < 1.25 * len(numbers)
     scattered = not numbered and min(counts.values()) <= 2
-    return "continuous" if len(counts) > 20 and (seldom_repeats or scattered) else None
+    return len(counts) > 20 and (seldom_repeats or scattered)
 
 
 def _columns(table: Table, label: str, reads_text: bool) -> tuple[Column, ...]:

@@ -14,6 +14,7 @@ from fedmerit.data.files import read_table, reading
 from fedmerit.data.images import encode_images
 from fedmerit.data.numbers import read_numbers
 from fedmerit.data.table import MISSING, Table, distinct, listed, nearest, quoted
+from fedmerit.data.target import read_target
 from fedmerit.data.text import hash_into
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import (
@@ -38,10 +39,15 @@ _FAR_SHARE = 0.05
 def load_rows(path: Path, schema: Schema) -> Rows:
     """The rows that have a label."""
     table = _open(path, schema, labelled=True)
-    y = _look_up(table.cells(schema.label), schema.classes)
-    if (unknown := y == _UNLISTED).any():
-        raise _unknown_label(table, schema, unknown)
-    labelled = y != _ABSENT
+    y: NDArray[Any]
+    if schema.target:
+        y = read_target(table, schema.label, schema.target)
+        labelled = ~np.isnan(y)
+    else:
+        y = _look_up(table.cells(schema.label), schema.classes)
+        if (unknown := y == _UNLISTED).any():
+            raise _unknown_label(table, schema, unknown)
+        labelled = y != _ABSENT
     return Rows(_encode(drop_unlabelled(table, schema.label, labelled), schema), y[labelled])
 
 

@@ -1,6 +1,7 @@
 """Encoded rows, ready for a model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 class Rows:
     x: NDArray[np.float32]
     """Shape (rows, *schema.input_shape)."""
-    y: NDArray[np.int64]
-    """Indexes into `schema.classes`."""
+    y: NDArray[Any]
+    """Indexes into `schema.classes` as int64, or the standardised target as float32."""
 
     def __len__(self) -> int:
         return len(self.y)

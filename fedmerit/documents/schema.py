@@ -14,7 +14,9 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from fedmerit.documents.base import Record
 
 CLIP = 10.0
-"""No encoded value is further from zero than this."""
+"""No encoded input is further from zero than this."""
+MAX_TARGET = 1000.0
+"""Nor is a standardised target further than this, so that its squared error fits a score."""
 MAX_FEATURES = 2**20
 MAX_CLASSES = 10_000
 
@@ -112,9 +114,12 @@ Column = Annotated[
 class Schema(Record):
     label: Word = Field(description="The column to predict.")
     classes: tuple[Word, ...] = Field(
-        min_length=2,
+        (),
         max_length=MAX_CLASSES,
         description="The label's values. Add any that members have and the validation set lacks.",
+    )
+    target: Standardised | None = Field(
+        None, description="The label is a number. The model learns (value - mean) / scale."
     )
     image: tuple[Side, Side, Side] | None = Field(
         None, description="Channels, height and width of each image."
@@ -140,6 +145,11 @@ class Schema(Record):
         return self.image or (sum(column.width for column in self.columns),)
 
     @property
+    def outputs(self) -> int:
+        """Of a model: one for each class, or the standardised target."""
+        return 1 if self.target else len(self.classes)
+
+    @property
     def steps(self) -> tuple[str, ...]:
         """The preprocessing in order, a sentence a step. Claims are compared with this wording."""
         steps = [f"Column {_quoted(column.name)}: {column.encoding}." for column in self.columns]
@@ -147,14 +157,21 @@ class Schema(Record):
             steps.append(f"Images of {' x '.join(map(str, self.image))}: divide uint8 by 255.")
         if self.pixels:
             steps.append(f"Pixels: {self.pixels.encoding}.")
-        label = f"Label {_quoted(self.label)}: number the classes {_in_brief(self.classes)}."
-        return (*steps, label)
+        numbering = f"number the classes {_in_brief(self.classes)}"
+        encoding = self.target.encoding if self.target else numbering
+        return (*steps, f"Label {_quoted(self.label)}: {encoding}.")
 
     @field_validator("classes")
     @classmethod
     def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
         _refuse_repeats((value_key(name), name) for name in classes)
         return classes
+
+    @model_validator(mode="after")
+    def _describes_one_label(self) -> Self:
+        if bool(self.classes) == bool(self.target) or len(self.classes) == 1:
+            raise ValueError("give either classes, at least 2, or target, for a number")
+        return self
 
     @model_validator(mode="after")
     def _describes_one_input(self) -> Self:

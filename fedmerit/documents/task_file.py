@@ -84,7 +84,9 @@ def render_task_file(task: TaskFile) -> str:
 
 def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:
     fields = type(record).model_fields
-    values = {key: value for key, value in record if value is not None or fields[key].examples}
+    values = {
+        key: value for key, value in record if value not in (None, ()) or fields[key].examples
+    }
     # In TOML a plain key after a section would belong to that section.
     for key in sorted(values, key=lambda key: _is_section(record, values[key])):
         description = fields[key].description or ""

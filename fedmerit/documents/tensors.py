@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from fedmerit.documents.rows import Rows
-from fedmerit.documents.schema import Schema
+from fedmerit.documents.schema import MAX_TARGET, Schema
 from fedmerit.errors import MalformedError
 
 Tensors = dict[str, NDArray[Any]]
@@ -53,12 +53,15 @@ def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
     count = tensors["y"].size if "y" in tensors else 0
     like: Tensors = {
         "x": np.broadcast_to(np.float32(0), (count, *schema.input_shape)),
-        "y": np.broadcast_to(np.int64(0), (count,)),
+        "y": np.broadcast_to(np.float32(0) if schema.target else np.int64(0), (count,)),
     }
     check_like(tensors, like)
     if count == 0:
         raise MalformedError("there are no rows")
-    if tensors["y"].min() < 0 or tensors["y"].max() >= len(schema.classes):
+    if schema.target:
+        if np.abs(tensors["y"]).max() > MAX_TARGET:
+            raise MalformedError(f"a target is over {MAX_TARGET:g} scales from the mean")
+    elif tensors["y"].min() < 0 or tensors["y"].max() >= len(schema.classes):
         raise MalformedError(f"a label is not one of the spec's {len(schema.classes)} classes")
     return Rows(x=tensors["x"], y=tensors["y"])
 

@@ -22,6 +22,6 @@ def cnn(plan: Plan) -> nn.Module:
         relu2=nn.ReLU(),
         grid=nn.AdaptiveAvgPool2d(grid),
         flatten=nn.Flatten(),
-        output=nn.Linear(32 * grid[0] * grid[1], len(plan.data.classes)),
+        output=nn.Linear(32 * grid[0] * grid[1], plan.data.outputs),
     )
     return nn.Sequential(layers)

@@ -28,7 +28,7 @@ def _dense(plan: Plan, hidden: tuple[int, ...]) -> nn.Module:
         layers[f"hidden{number}"] = nn.Linear(inputs, width)
         layers[f"relu{number}"] = nn.ReLU()
         inputs = width
-    layers["output"] = nn.Linear(inputs, len(plan.data.classes))
+    layers["output"] = nn.Linear(inputs, plan.data.outputs)
     if hidden and (features := _shifted_features(plan)):
         return _WithGroupWeights(layers, features)
     return nn.Sequential(layers)

@@ -18,7 +18,7 @@ def resnet20(plan: Plan) -> nn.Module:
         stage3=_stage(32, 64),
         pool=nn.AdaptiveAvgPool2d(1),
         flatten=nn.Flatten(),
-        output=nn.Linear(64, len(plan.data.classes)),
+        output=nn.Linear(64, plan.data.outputs),
     )
     return nn.Sequential(layers)
 

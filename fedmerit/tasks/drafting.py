@@ -13,12 +13,22 @@ from fedmerit.trainer.defaults import suggest
 
 
 def draft_task(
-    validation: Path, label: str, kind: str | None, folder: Path, test: Path | None = None
+    validation: Path,
+    label: str,
+    kind: str | None,
+    folder: Path,
+    test: Path | None = None,
+    regression: bool | None = None,
 ) -> TaskFile:
     """For a task file that will lie in `folder`."""
     if test and kind != RULE_MODEL:
         raise InputError(f"Only CTFL uses a test set. Add --model {RULE_MODEL}, or drop --test.")
-    schema = infer_schema(validation, label, reads_text=kind != RULE_MODEL)
+    schema = infer_schema(validation, label, reads_text=kind != RULE_MODEL, regression=regression)
+    if schema.target and kind == RULE_MODEL:
+        raise InputError(
+            f"The rule model predicts classes, and {schema.label!r} is a number. Use --model "
+            "linear or mlp, or --classification."
+        )
     model, training, scoring, rounds = suggest(schema, len(load_rows(validation, schema)), kind)
     if test:
         load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it

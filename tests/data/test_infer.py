@@ -91,8 +91,7 @@ def test_classes_keep_their_words_and_merge_their_spellings(infer, labels, class
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        (NOISE, "looks continuous"),
-        ((NOISE * 10 + 50).round(), "looks continuous"),
+        ([*NOISE[1:], "ca. 80"], "'ca. 80' is not a number"),
         (["1", "1.0"] * 100, "only one value"),
         ([f"row {row}" for row in ROW], "identifier or free text"),
     ],
@@ -100,6 +99,14 @@ def test_classes_keep_their_words_and_merge_their_spellings(infer, labels, class
 def test_a_label_that_is_no_set_of_classes_is_refused(infer, labels, cause):
     with pytest.raises(InputError, match=cause):
         infer(y=labels)
+
+
+@pytest.mark.parametrize("labels", [NOISE, (NOISE * 10 + 50).round()])
+def test_a_continuous_label_is_a_target(infer, labels):
+    schema = infer(x=NOISE, y=labels)
+    assert (schema.classes, schema.outputs) == ((), 1)
+    assert schema.target.mean == pytest.approx(labels.mean(), abs=0.01)
+    assert schema.target.scale == pytest.approx(labels.std(), rel=0.01)
 
 
 def test_a_table_with_nothing_to_learn_from_is_refused(infer):

@@ -38,7 +38,7 @@ class Dataset:
         if source.kind == "cifar10":
             return cls(*read_cifar10(files[0]), digest)
         reads_text = study.task.model.get("kind") != RULE_MODEL
-        schema = infer_schema(files[0], source.label, reads_text=reads_text)
+        schema = infer_schema(files[0], source.label, reads_text=reads_text, regression=False)
         test = joined([load_rows(path, schema) for path in tests]) if tests else None
         return cls(schema, joined([load_rows(path, schema) for path in files]), test, digest)
 

@@ -25,7 +25,7 @@ library Roster {
         if (block.timestamp >= s.round.deadline) revert ITask.TooLate(s.round.deadline);
         if (s.ids[msg.sender] != 0) revert ITask.AlreadyMember();
         if (s.activeCount == s.terms.maxMembers) revert ITask.TaskFull(s.activeCount);
-        if (!_isAllowed(s, proof)) revert ITask.NotAllowed();
+        if (!_isAllowed(s, application, proof)) revert ITask.NotAllowed();
         if (application.consent != s.terms.spec) revert ITask.WrongConsent(s.terms.spec);
         if (!application.trains && !application.verifies) revert ITask.NoRole();
         uint256 length = application.name.length;
@@ -146,12 +146,19 @@ library Roster {
         }
     }
 
-    function _isAllowed(State storage s, bytes32[] calldata proof) private view returns (bool) {
+    /// @dev A leaf is an address, which may take any roles, or an address with its exact roles.
+    function _isAllowed(State storage s, Application calldata application, bytes32[] calldata proof)
+        private
+        view
+        returns (bool)
+    {
         // A member that collected forfeits would want them.
         if (msg.sender == s.terms.sink || proof.length > MAX_PROOF_LENGTH) return false;
         bytes32 root = s.terms.allowList;
-        // A leaf hashes 20 bytes and an inner node 64, so neither can pose as the other.
-        bytes32 leaf = keccak256(abi.encodePacked(msg.sender));
-        return root == 0 || MerkleProof.verifyCalldata(proof, root, leaf);
+        if (root == 0) return true;
+        // A leaf hashes 20 or 22 bytes and an inner node 64, so none can pose as another.
+        bytes memory bound = abi.encodePacked(msg.sender, application.trains, application.verifies);
+        return MerkleProof.verifyCalldata(proof, root, keccak256(abi.encodePacked(msg.sender)))
+            || MerkleProof.verifyCalldata(proof, root, keccak256(bound));
     }
 }

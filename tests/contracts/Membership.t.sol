@@ -122,6 +122,23 @@ contract MembershipTest is Fixture {
         assertMember(1, Standing.Active, 0);
     }
 
+    function test_an_allow_list_can_bind_a_member_to_its_roles() public {
+        bytes32 a = keccak256(abi.encodePacked(addressOf(1), true, false));
+        bytes32 b = keccak256(abi.encodePacked(addressOf(2), false, true));
+        terms.allowList = keccak256(a < b ? abi.encode(a, b) : abi.encode(b, a));
+        terms.stake = terms.bond = 0;
+        create(3);
+        proof.push(b);
+        refused(1, ITask.NotAllowed.selector).join(application(true, true), proof);
+        refused(1, ITask.NotAllowed.selector).join(application(false, true), proof);
+        by(1).join(application(true, false), proof);
+        proof[0] = a;
+        refused(2, ITask.NotAllowed.selector).join(application(true, true), proof);
+        refused(2, ITask.NotAllowed.selector).join(application(true, false), proof);
+        by(2).join(application(false, true), proof);
+        assertMember(2, Standing.Active, 0);
+    }
+
     function test_a_cancelled_task_gives_everything_back() public {
         (terms.closingRound, terms.testSeal, terms.sealBond) = (true, TEST_SEAL, 50);
         create(3);

@@ -1,0 +1,1 @@
+"""A network from the user's own Python file."""

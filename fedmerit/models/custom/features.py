@@ -1,0 +1,55 @@
+"""A frozen backbone's outputs, computed once for each set of rows."""
+
+import logging
+import weakref
+from copy import deepcopy
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedmerit.documents.spec import Plan
+from fedmerit.models.custom.admission import blueprint_of
+from fedmerit.models.custom.blueprint import Blueprint, default_type
+from fedmerit.models.devices import forbid_tf32
+
+log = logging.getLogger(__name__)
+
+_INPUTS_PER_BATCH = 2**17
+
+_known: dict[tuple[Blueprint, int, bool], NDArray[np.float32]] = {}
+
+
+def network_inputs(
+    plan: Plan, x: NDArray[np.float32], device: str, *, judged: bool
+) -> NDArray[np.float32]:
+    """`x` itself, unless the model has a backbone. The result is kept as long as `x` lives.
+
+    What is `judged` is computed in float64, so that rounding it gives every machine the same.
+    """
+    blueprint = blueprint_of(plan)
+    if blueprint is None or blueprint.backbone is None:
+        return x
+    key = (blueprint, id(x), judged)
+    if key not in _known:
+        _known[key] = _features(blueprint, x, device, torch.float64 if judged else torch.float32)
+        weakref.finalize(x, _known.pop, key)
+    return _known[key]
+
+
+@torch.no_grad()
+def _features(
+    blueprint: Blueprint, x: NDArray[np.float32], device: str, dtype: torch.dtype
+) -> NDArray[np.float32]:
+    assert blueprint.backbone is not None
+    log.info("Running the backbone on %d rows, once.", len(x))
+    forbid_tf32()
+    features = np.empty((len(x), *blueprint.trial_inputs.shape[1:]), np.float32)
+    size = max(1, _INPUTS_PER_BATCH // prod(x.shape[1:]))
+    with blueprint.file.running("the backbone"), default_type(dtype):
+        backbone = deepcopy(blueprint.backbone).to(device, dtype)
+        for start in range(0, len(x), size):
+            batch = torch.tensor(x[start : start + size], dtype=dtype, device=device)
+            features[start : start + size] = backbone(batch).cpu().numpy()
+    return features

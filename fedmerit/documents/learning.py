@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedmerit.documents.base import Record
+from fedmerit.documents.base import Digest, Record
 from fedmerit.documents.terms import MAX_ROUNDS, MAX_TRAINERS
 
 MAX_EVALUATIONS = 65_536
@@ -13,7 +13,18 @@ DEFAULT_BOUNDS = 10
 
 
 class Model(Record):
-    kind: str = Field("linear", description="linear, mlp or rules; for images cnn or resnet20.")
+    kind: str = Field(
+        "linear",
+        description="linear, mlp or rules; for images cnn or resnet20; or custom, with a file.",
+    )
+    file: str | None = Field(
+        None,
+        min_length=1,
+        description="The Python file that builds a custom model, relative to this file. It is not "
+        "published: each member needs a copy.",
+    )
+    file_hash: Digest | None = Field(None, description="That file's SHA-256.")
+    frozen_hash: Digest | None = Field(None, description="Of the tensors that do not travel.")
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = Field(
         (64,),
         min_length=1,

@@ -9,12 +9,15 @@ from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.groups import Groups, class_index
 from fedmerit.documents.learning import Fusion, Model, Scoring, Stop, Training
+from fedmerit.documents.lineage import Lineage
+from fedmerit.documents.pool import Pool
 from fedmerit.documents.post_processing import PostProcessing
 from fedmerit.documents.predicate import Predicates
 from fedmerit.documents.schema import Schema, Word
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
 
 RULE_MODEL = "rules"
+CUSTOM_MODEL = "custom"
 
 
 class Plan(Document):
@@ -34,6 +37,7 @@ class Plan(Document):
         default_factory=lambda fields: Ctfl() if fields["model"].kind == RULE_MODEL else None
     )
     post_processing: PostProcessing | None = None
+    pool: Pool | None = None
     rounds: Rounds = Rounds()
     members: Members = Members()
     money: Money = Money()
@@ -91,6 +95,18 @@ class Plan(Document):
         return self
 
     @model_validator(mode="after")
+    def _custom_model_fits(self) -> Self:
+        model, post = self.model, self.post_processing
+        if model.kind != CUSTOM_MODEL and (model.file or model.file_hash or model.frozen_hash):
+            raise ValueError(f'a model file needs model.kind = "{CUSTOM_MODEL}"')
+        if model.kind == CUSTOM_MODEL and post and post.method != "gaussian_noise":
+            raise ValueError(
+                f"{post.method} rewrites a built-in model's output layer; with a custom model, "
+                'use "gaussian_noise" or delete [post_processing]'
+            )
+        return self
+
+    @model_validator(mode="after")
     def _sizes_work(self) -> Self:
         members, trainers = self.members.count, self.rounds.trainers
         if trainers == "all" and members > MAX_TRAINERS:
@@ -116,6 +132,21 @@ class TaskFile(Plan):
     test: str | None = Field(
         None, description="The test set that CTFL traces. It stays sealed until members report."
     )
+    continue_from: str | None = Field(
+        None,
+        min_length=1,
+        description="The first model: an exported folder or a safetensors file, relative to this "
+        "file.",
+    )
+
+    @model_validator(mode="after")
+    def _custom_model_has_a_file(self) -> Self:
+        if self.model.kind == CUSTOM_MODEL and self.model.file is None:
+            raise ValueError(
+                "a custom model needs model.file, the Python file that builds it; `task init "
+                "--model-file` writes that"
+            )
+        return self
 
     @model_validator(mode="after")
     def _test_is_traced(self) -> Self:
@@ -129,10 +160,17 @@ class Spec(Plan):
 
     validation: Cid
     first_model: Cid
+    lineage: Lineage | None = None
     test_seal: Digest | None = None
     version: str = Field(default_factory=installed_version, max_length=100)
     code_hash: Digest = Field(default_factory=code_hash)
     """These two are the initiator's. An audit compares the members' with them."""
+
+    @model_validator(mode="after")
+    def _code_is_only_a_hash(self) -> Self:
+        if self.model.file or (self.model.kind == CUSTOM_MODEL and not self.model.file_hash):
+            raise ValueError("a spec names a model file by its hash, and never by a path")
+        return self
 
     @model_validator(mode="after")
     def _tuning_set_is_a_cid(self) -> Self:

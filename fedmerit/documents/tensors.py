@@ -14,6 +14,11 @@ from fedmerit.errors import MalformedError
 
 Tensors = dict[str, NDArray[Any]]
 
+MAX_PARAMETERS = 250_000_000
+MAX_TENSORS = 10_000
+"""These two bound what travels, so a model or an update takes about 1 GB at most."""
+MAX_MODEL_BYTES = 2**30
+
 _HEADER_BYTES = 16_384
 _HEADER_BYTES_PER_TENSOR = 256
 

@@ -5,6 +5,12 @@ import torch
 from fedmerit.errors import InputError
 
 
+def forbid_tf32() -> None:
+    """TF32 keeps 10 bits, so a judge on a GPU would disagree with one on a CPU."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def check_device(device: str) -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError(

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedmerit.documents.spec import Plan
-from fedmerit.documents.tensors import Tensors
+from fedmerit.documents.spec import CUSTOM_MODEL, Plan
+from fedmerit.documents.tensors import MAX_PARAMETERS, Tensors
 from fedmerit.errors import InputError
 from fedmerit.models.cnn import cnn
+from fedmerit.models.custom.admission import blueprint_of
 from fedmerit.models.dense import linear, mlp
+from fedmerit.models.devices import forbid_tf32
 from fedmerit.models.resnet import resnet20
 from fedmerit.models.rules.network import rules
-
-MAX_PARAMETERS = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -36,42 +36,50 @@ KINDS = {
 
 def check_model(plan: Plan) -> None:
     """Refuse a model that cannot be built for the plan's data."""
-    _skeleton(plan)
+    if blueprint_of(plan) is None:
+        _skeleton(plan)
 
 
 def layout(plan: Plan) -> Tensors:
     """Zeros with the names, shapes and types of the plan's model."""
+    blueprint = blueprint_of(plan)
+    state = blueprint.travelling if blueprint else _skeleton(plan).state_dict()
     return {
         name: np.zeros(tensor.shape, np.float32 if tensor.is_floating_point() else np.int64)
-        for name, tensor in _skeleton(plan).state_dict().items()
+        for name, tensor in state.items()
     }
 
 
 def parameter_names(plan: Plan) -> list[str]:
     """The tensors that are trained, as opposed to statistics and counters."""
+    if blueprint := blueprint_of(plan):
+        return blueprint.parameter_names
     return [name for name, _ in _skeleton(plan).named_parameters()]
 
 
 def load_network(plan: Plan, tensors: Tensors, device: str) -> nn.Module:
     """A network that holds a copy of `tensors`."""
-    # TF32 keeps 10 bits, so a judge on a GPU would disagree with one on a CPU.
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+    forbid_tf32()
+    if blueprint := blueprint_of(plan):
+        return blueprint.network(tensors, device)
     network = _skeleton(plan)
     state = {name: torch.tensor(tensor, device=device) for name, tensor in tensors.items()}
     network.load_state_dict(state, assign=True)
     return network
 
 
-def tensors_of(network: nn.Module) -> Tensors:
-    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+def tensors_of(network: nn.Module, like: Tensors) -> Tensors:
+    """Those that `like` names, which leaves out all that is frozen."""
+    state = network.state_dict()
+    return {name: state[name].cpu().numpy() for name in like}
 
 
 def _skeleton(plan: Plan) -> nn.Module:
     """The network with no values, so it takes no memory and draws no random numbers."""
     name = plan.model.kind
     if name not in KINDS:
-        raise InputError(f"there is no model kind {name!r}; choose one of {', '.join(KINDS)}")
+        kinds = ", ".join([*KINDS, CUSTOM_MODEL])
+        raise InputError(f"there is no model kind {name!r}; choose one of {kinds}")
     if KINDS[name].needs_images and plan.data.image is None:
         others = " or ".join(other for other, kind in KINDS.items() if not kind.needs_images)
         raise InputError(f"model kind {name!r} needs images, but the data is a table; use {others}")

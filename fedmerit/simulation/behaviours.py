@@ -1,21 +1,16 @@
 """`--behave`: a built-in strategy by its name, or a function from the user's own file."""
 
 import logging
-import random
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
+from fedmerit.models.users_code import module_of, seeded, users_code
 from fedmerit.simulation.members import Behaviour, Turn
 from fedmerit.simulation.strategies import STRATEGIES
 
@@ -60,10 +55,8 @@ def _named(name: str, flag: str, position: int) -> Behaviour:
     if not Path(file).is_file():
         raise InputError(f"{flag}: there is no file {file}. Check the path.")
     # A module for each member, so that two who share a file do not share its variables.
-    module = ModuleType(f"fedmerit_strategy_{position}")
-    module.__file__, sys.modules[module.__name__] = file, module
-    with _users_code(file, f"{flag}: the file cannot be loaded", seed=position):
-        exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
+    with users_code(file, f"{flag}: the file cannot be loaded"), seeded(position):
+        module = module_of(Path(file).read_bytes(), file, f"fedmerit_strategy_{position}")
     if not callable(function := getattr(module, function_name, None)):
         raise InputError(
             f"{flag}: {file} has no function {function_name!r}. Define it with the arguments "
@@ -75,7 +68,8 @@ def _named(name: str, flag: str, position: int) -> Behaviour:
 def _submit(function: Function, file: str, flag: str, turn: Turn) -> Tensors:
     model, *history = (_copied(tensors) for tensors in (turn.model, *turn.history))
     seed = int(turn.generator.integers(2**32))
-    with _users_code(file, f"{flag}: function(model, history) failed in round {turn.number}", seed):
+    failure = f"{flag}: function(model, history) failed in round {turn.number}"
+    with users_code(file, failure), seeded(seed):
         state = function(model, history)
     if isinstance(state, Mapping) and all(map(_is_entry, state.items())):
         return {name: tensor.numpy(force=True) for name, tensor in state.items()}
@@ -91,19 +85,3 @@ def _is_entry(entry: tuple[Any, Any]) -> bool:
     name, tensor = entry
     is_dense = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
     return isinstance(name, str) and is_dense and tensor.dtype in _TYPES
-
-
-@contextmanager
-def _users_code(file: str, failure: str, seed: int) -> Iterator[None]:
-    """It draws the same numbers in every run, and what it prints stays out of the result."""
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == file]
-        place = lines[-1] if lines else ""
-        raise InputError(f"{failure}{place}: {type(error).__name__}: {error}") from None

@@ -42,6 +42,8 @@ class Options:
     timeout: float = 10.0
     """Seconds to wait for each file."""
     device: str = "cpu"
+    model_file: Path | None = None
+    """The auditor's own copy of a custom model's code. A replay needs it."""
 
 
 def audit_task(task: Task, ipfs: Kubo, options: Options, bundle: Path | None = None) -> FactSheet:
@@ -90,7 +92,7 @@ def _audit(frozen: FrozenChain, objects: Objects, options: Options) -> FactSheet
         return FactSheet(verdict="failed", predicates=(alone,), source=source, facts=None)
 
     load_chain(database, chain)
-    documents = load_documents(database, chain, Reader(objects), options.device)
+    documents = load_documents(database, chain, Reader(objects), options.device, options.model_file)
     database.flush()
     desk, finished = documents.desk, chain.history.finished
     spec = desk.spec if desk else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fedmerit.audit.database import Database, Note, flattened
@@ -16,7 +17,7 @@ from fedmerit.documents.schema import MAX_CLASSES
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.examination.desk import Desk
-from fedmerit.models import check_model
+from fedmerit.models.custom.admission import admit
 from fedmerit.store import Reader
 
 _FETCHES_AT_ONCE = 8
@@ -33,8 +34,10 @@ class Documents:
     reported: Reported = field(default_factory=Reported)
 
 
-def load_documents(database: Database, chain: OnChain, store: Reader, device: str) -> Documents:
-    desk = _load_spec(database, chain, store, device)
+def load_documents(
+    database: Database, chain: OnChain, store: Reader, device: str, model_file: Path | None
+) -> Documents:
+    desk = _load_spec(database, chain, store, device, model_file)
     steps = len(desk.spec.preprocessing) if desk else 0
     with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
         claims = _load_members(database, chain, store, steps, pool)
@@ -53,17 +56,22 @@ def settings_of(spec: Spec) -> dict[str, Any]:
     )
 
 
-def _load_spec(database: Database, chain: OnChain, store: Reader, device: str) -> Desk | None:
+def _load_spec(
+    database: Database, chain: OnChain, store: Reader, device: str, model_file: Path | None
+) -> Desk | None:
     terms = chain.task.terms
     try:
         spec = store.spec(terms.spec)
-        check_model(spec)
+        desk = Desk(spec, store, device)
+        _ = desk.layout  # fails for a model that cannot be built
         promised = terms_of(spec, terms.spec, chain.task.token)
     except (UnavailableError, MalformedError, InputError) as failure:
         # Nothing else can be read without it.
         for need in ("spec", "report", "update", "model", "rows"):
             database.gaps[need].append(Note(f"the spec: {failure}", cid=terms.spec))
         return None
+    if model_file:
+        admit(spec, model_file)
     for key, value in promised:
         if (actual := getattr(terms, key)) != value:
             detail = f"the contract's {key} is {actual!r}, and the spec's {value!r}"
@@ -74,7 +82,7 @@ def _load_spec(database: Database, chain: OnChain, store: Reader, device: str) -
         database.add("spec_classes", name)
     for position, step in enumerate(spec.preprocessing, start=1):
         database.add("spec_steps", position, step)
-    return Desk(spec, store, device)
+    return desk
 
 
 def _check_named_files(database: Database, desk: Desk, test_set: str | None) -> bool:

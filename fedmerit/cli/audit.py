@@ -70,6 +70,7 @@ def _tables(context: click.Context, _option: click.Parameter, wanted: bool) -> N
     callback=_tables,
     help="Print the tables that a predicate can read, and exit.",
 )
+@options.model_file
 @options.device
 @options.as_json
 @with_settings("rpc", "ipfs")
@@ -85,6 +86,7 @@ def audit(
     bundle: Path | None,
     html: Path | None,
     timeout: float,
+    model_file: Path | None,
     device: str,
     as_json: bool,
 ) -> None:
@@ -117,7 +119,9 @@ def audit(
 
     check_device(device)
     own = read_predicates(predicates) if predicates else ()
-    chosen = Options(rounds or (EVERY_ROUND if replay else ()), own, model, timeout, device)
+    chosen = Options(
+        rounds or (EVERY_ROUND if replay else ()), own, model, timeout, device, model_file
+    )
     sheet = audit_task(*live, chosen, bundle) if live else audit_bundle(source or Path(), chosen)
     if rounds and sheet.facts:
         finished = [one.number for one in sheet.facts.rounds if one.outcome == "finished"]

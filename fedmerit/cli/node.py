@@ -49,6 +49,7 @@ def node() -> None:
     envvar="FEDMERIT_CONFIRMATIONS",
     help="Blocks to wait before acting on a new phase.  [default: 0 on a dev chain, else 2]",
 )
+@options.model_file
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")
 def run(

@@ -47,6 +47,12 @@ model_kind = click.option(
     metavar="KIND",
     help="linear, mlp or rules; for images also cnn or resnet20.  [default: chosen from the data]",
 )
+model_file = click.option(
+    "--model-file",
+    type=INPUT,
+    metavar="FILE",
+    help="Your copy of a custom model's Python file. It is run, so read it first.",
+)
 export_to = click.option(
     "--out", type=OUTPUT, metavar="DIR", help="Save the final model, a bundle and a FactSheet here."
 )

@@ -42,6 +42,11 @@ def tensors_from_bytes(content: bytes, like: Tensors | None = None) -> Tensors:
     return tensors
 
 
+def zeros_for(shape: tuple[int, ...], is_float: bool) -> NDArray[Any]:
+    """A model holds no other types than these two."""
+    return np.zeros(shape, np.float32 if is_float else np.int64)
+
+
 def size_limit(like: Tensors) -> int:
     """The most bytes that a model or an update with this layout may take."""
     return _HEADER_BYTES + sum(

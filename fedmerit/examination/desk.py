@@ -7,6 +7,7 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models import layout
+from fedmerit.models.custom.admission import lacks_file
 from fedmerit.store import Reader
 
 
@@ -18,6 +19,8 @@ class Desk:
 
     @cached_property
     def layout(self) -> Tensors:
+        if lacks_file(self.spec):
+            return self.store.layout_of(self.spec.first_model)
         return layout(self.spec)
 
     @cached_property

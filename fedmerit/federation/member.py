@@ -18,6 +18,7 @@ from fedmerit.chain.task import Task
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import FedmeritError
 from fedmerit.ipfs.kubo import Kubo
+from fedmerit.models.custom.admission import admit
 from fedmerit.node.identity import LocalData
 from fedmerit.node.loop import Node
 from fedmerit.node.membership import Membership
@@ -41,6 +42,7 @@ class MemberJob:
     folder: Path
     device: str
     threads: int
+    model_file: Path | None = None
 
 
 def serve(job: MemberJob) -> None:
@@ -55,6 +57,7 @@ def serve(job: MemberJob) -> None:
         Task(chain, job.task), sender, store, job.spec, job.data, job.folder, job.device
     )
     try:
+        admit(job.spec, job.model_file)
         # One person runs every node, so a third opinion would add nothing.
         Node(membership, watch="off").run()
     except FedmeritError as error:

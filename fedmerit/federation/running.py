@@ -83,7 +83,8 @@ def run_federation(
         initiator = _funded(network, 2 * network.token.units(plan.money.budget))
         task = create_task(draft, initiator, network.factory, network.token, store)
         log.info("Created task %s.", task.address)
-        jobs = _join_all(network, task, store, members, Path(state), device)
+        model_file = folder / plan.model.file if plan.model.file else None
+        jobs = _join_all(network, task, store, members, Path(state), device, model_file)
         seconds = _see_through(task, initiator, store, jobs, on_event)
         for owner in [account.member.account for account in task.accounts()] + [task.initiator]:
             withdraw(task, initiator, owner)
@@ -118,6 +119,7 @@ def _join_all(
     members: dict[str, LocalData],
     state: Path,
     device: str,
+    model_file: Path | None,
 ) -> list[MemberJob]:
     """One after the other, so that members' ids follow the order of the files."""
     spec = agreed_spec(task, store)
@@ -138,6 +140,7 @@ def _join_all(
                 folder=state / sender.address,
                 device=device,
                 threads=max(1, 2 * cores // len(members)),
+                model_file=model_file,
             )
         )
     return jobs

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import nn
 
 from fedmerit.documents.spec import CUSTOM_MODEL, Plan
-from fedmerit.documents.tensors import MAX_PARAMETERS, Tensors
+from fedmerit.documents.tensors import MAX_PARAMETERS, Tensors, zeros_for
 from fedmerit.errors import InputError
 from fedmerit.models.cnn import cnn
 from fedmerit.models.custom.admission import blueprint_of
@@ -45,8 +44,7 @@ def layout(plan: Plan) -> Tensors:
     blueprint = blueprint_of(plan)
     state = blueprint.travelling if blueprint else _skeleton(plan).state_dict()
     return {
-        name: np.zeros(tensor.shape, np.float32 if tensor.is_floating_point() else np.int64)
-        for name, tensor in state.items()
+        name: zeros_for(tensor.shape, tensor.is_floating_point()) for name, tensor in state.items()
     }
 
 
@@ -68,10 +66,8 @@ def load_network(plan: Plan, tensors: Tensors, device: str) -> nn.Module:
     return network
 
 
-def tensors_of(network: nn.Module, like: Tensors) -> Tensors:
-    """Those that `like` names, which leaves out all that is frozen."""
-    state = network.state_dict()
-    return {name: state[name].cpu().numpy() for name in like}
+def tensors_of(network: nn.Module) -> Tensors:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
 
 
 def _skeleton(plan: Plan) -> nn.Module:

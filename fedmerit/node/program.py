@@ -10,6 +10,7 @@ from fedmerit.documents.ctfl import Ctfl
 from fedmerit.home import home
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models import check_model
+from fedmerit.models.custom.admission import admit
 from fedmerit.models.devices import check_device
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
@@ -30,6 +31,7 @@ def run_node(
     *,
     name: str,
     data_file: Path | None,
+    model_file: Path | None = None,
     provenance: str = "",
     verifies: bool = True,
     watch: Watch = "sample",
@@ -41,6 +43,7 @@ def run_node(
     check_device(device)
     store = Store(ipfs, keep=True)
     spec = agreed_spec(task, store)
+    admit(spec, model_file)
     check_model(spec)
     data = LocalData.read(data_file, spec.data, provenance) if data_file else None
     if spec.ctfl and data and activations:

@@ -11,6 +11,7 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
 from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.models.users_code import UsersCodeError
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import data_claims
 from fedmerit.node.membership import Membership
@@ -82,7 +83,11 @@ class Trainer:
         membership = self._membership
         log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
         spec = membership.spec
-        trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)
+        try:
+            trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)
+        except UsersCodeError as error:
+            log.error("Round %d: passing, since %s", at.number, error)
+            return b""
         claims = UpdateClaims(
             round=at.number,
             member=me.id,

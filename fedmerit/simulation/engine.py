@@ -28,6 +28,7 @@ from fedmerit.protocol.payouts import BATCH, Ledger
 from fedmerit.simulation.members import Member, Purpose, Turn, generator_for, salt_of
 from fedmerit.simulation.memory import Memory
 from fedmerit.store import Reader
+from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.creation import spec_of
 
 TOKEN = Amounts()
@@ -66,13 +67,15 @@ def simulate(
     *,
     test: Rows | None = None,
     tuning: Rows | None = None,
+    start: Start | None = None,
     device: str = "cpu",
     on_round: OnRound = lambda report, model: None,
     draw: Draw | None = None,
 ) -> Simulated:
     """The plan's own count of members is ignored. `draw` replaces the election of trainers."""
     everyone = Members(count=len(members), minimum=len(members))
-    spec, contents = spec_of(plan.model_copy(update={"members": everyone}), validation, tuning)
+    plan = plan.model_copy(update={"members": everyone})
+    spec, contents = spec_of(plan, validation, tuning, start=start)
     task = _Task(spec, contents, members, device)
     for number in range(1, spec.rounds.count + 1):
         report = task.train(number, draw)

@@ -44,11 +44,12 @@ def simulate_files(
         check_export_folder(out)
     started = time.monotonic()
     result = simulate(
-        plan,
+        draft.plan,
         draft.validation,
         members,
         test=draft.test,
         tuning=draft.tuning,
+        start=draft.start,
         device=device,
         on_round=partial(_narrate, names, plan.rounds.count),
     )

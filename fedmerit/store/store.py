@@ -8,7 +8,14 @@ from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import Spec
-from fedmerit.documents.tensors import Tensors, rows_from_bytes, size_limit, tensors_from_bytes
+from fedmerit.documents.tensors import (
+    MAX_MODEL_BYTES,
+    Tensors,
+    rows_from_bytes,
+    size_limit,
+    tensors_from_bytes,
+    zeros_for,
+)
 from fedmerit.documents.update import UpdateClaims, update_from_bytes
 from fedmerit.ipfs.kubo import Kubo
 
@@ -47,6 +54,11 @@ class Reader:
 
     def model(self, cid: str, like: Tensors) -> Tensors:
         return tensors_from_bytes(self._fetch(cid, size_limit(like)), like)
+
+    def layout_of(self, cid: str) -> Tensors:
+        """Zeros like that model, for a reader who cannot build it."""
+        tensors = tensors_from_bytes(self._fetch(cid, MAX_MODEL_BYTES))
+        return {name: zeros_for(one.shape, one.dtype.kind == "f") for name, one in tensors.items()}
 
     def update(self, cid: str, like: Tensors) -> Tensors:
         return self.claimed_update(cid, like)[0]

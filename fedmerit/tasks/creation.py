@@ -16,7 +16,9 @@ from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import check_model, first_model
+from fedmerit.models.custom.admission import pinned
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
+from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.sealing import seal
 from fedmerit.trainer.post.registry import method_of
 
@@ -31,24 +33,33 @@ class Draft:
     validation: Rows
     test: Rows | None = None
     tuning: Rows | None = None
+    start: Start | None = None
 
     @classmethod
     def read(cls, plan: TaskFile, folder: Path) -> Self:
+        plan = pinned(plan, folder)
         check_model(plan)
+        start = Start.read(folder / plan.continue_from, plan) if plan.continue_from else None
         test = _read_rows(folder / plan.test, plan) if plan.test else None
         tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None
         validation = _read_rows(folder / plan.validation, plan)
         if plan.post_processing:
             method_of(plan, validation, tuning).check_inputs()
-        return cls(plan, validation, test, tuning)
+        return cls(plan, validation, test, tuning, start)
 
 
 def spec_of(
-    plan: Plan, validation: Rows, tuning: Rows | None, test_seal: str | None = None
+    plan: Plan,
+    validation: Rows,
+    tuning: Rows | None,
+    test_seal: str | None = None,
+    start: Start | None = None,
 ) -> tuple[Spec, list[bytes]]:
     """The spec, and the content that it names."""
     agreed = {key: getattr(plan, key) for key in Plan.model_fields}
-    contents = [rows_to_bytes(validation), tensors_to_bytes(first_model(plan, validation))]
+    agreed["model"] = plan.model.model_copy(update={"file": None})
+    first = start.model if start else first_model(plan, validation)
+    contents = [rows_to_bytes(validation), tensors_to_bytes(first)]
     if tuning:
         contents.append(rows_to_bytes(tuning))
         named = {"data": cid_of(contents[-1])}
@@ -57,6 +68,7 @@ def spec_of(
         **agreed,
         validation=cid_of(contents[0]),
         first_model=cid_of(contents[1]),
+        lineage=start.lineage if start else None,
         test_seal=test_seal,
     )
     return spec, contents
@@ -64,7 +76,7 @@ def spec_of(
 
 def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
     test_seal = seal(draft.test, sender).hex() if draft.test else None
-    spec, contents = spec_of(draft.plan, draft.validation, draft.tuning, test_seal)
+    spec, contents = spec_of(draft.plan, draft.validation, draft.tuning, test_seal, draft.start)
     terms = terms_of(spec, cid_of(spec.to_bytes()), token)
     purpose = "the budget with the test set's bond" if terms.seal_bond else "the budget"
     token.require(sender.address, terms.budget + terms.seal_bond, purpose)

@@ -7,7 +7,7 @@ from fedmerit.chain.task import Task
 from fedmerit.documents.export import DESCRIPTION_FILE, WEIGHTS_FILE, ExportedModel
 from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.errors import InputError
-from fedmerit.models import layout
+from fedmerit.examination.desk import Desk
 from fedmerit.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
     """The model of the last final round."""
     status = task.status()
     spec = store.spec(task.terms.spec)
-    tensors = store.model(status.round.model, layout(spec))
+    tensors = store.model(status.round.model, Desk(spec, store).layout)
     description = ExportedModel(
         chain_id=task.chain.id,
         task=task.address,

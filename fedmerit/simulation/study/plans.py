@@ -30,6 +30,8 @@ def plan_of(study: Study, schema: Schema, validation_rows: int, seed: int) -> Pl
     )
     try:
         plan = revised(drafted, {"members.count": study.members, **study.task.dotted()})
+        if plan.model.file:
+            raise InputError("a study runs built-in models only; `simulate` takes a model file")
         check_model(plan)
     except InputError as error:
         raise InputError(f"In the study's [task]: {error}") from None

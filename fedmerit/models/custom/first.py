@@ -1,0 +1,43 @@
+"""Where a custom model starts: as built, but knowing the labels' prior and nothing more."""
+
+import logging
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedmerit.documents.tensors import Tensors
+from fedmerit.models.custom.blueprint import Blueprint
+
+log = logging.getLogger(__name__)
+
+
+def as_built(blueprint: Blueprint) -> Tensors:
+    return {name: tensor.numpy().copy() for name, tensor in blueprint.travelling.items()}
+
+
+def clear_output_layer(blueprint: Blueprint, tensors: Tensors) -> NDArray[Any] | None:
+    """Zeroes the layer in `tensors`, and returns its bias. None if there is no such layer."""
+    network = blueprint.network(tensors, "cpu")
+    made: dict[str, Tensor] = {}
+    for name, module in network.named_modules():
+        if isinstance(module, nn.Linear):
+            prefix = f"{name}." if name else ""
+            module.register_forward_hook(lambda _, __, out, at=prefix: made.update({at: out}))
+    with blueprint.file.running("the model"), torch.no_grad():
+        outputs = blueprint.forward(network, blueprint.trial_inputs)
+    state = blueprint.state
+    for prefix, result in made.items():
+        weight, bias = f"{prefix}weight", f"{prefix}bias"
+        is_untied = sum(tensor is state.get(weight) for tensor in state.values()) == 1
+        if is_untied and {weight, bias} <= tensors.keys() and torch.equal(result, outputs):
+            tensors[weight].fill(0)
+            tensors[bias].fill(0)
+            return tensors[bias]
+    log.warning(
+        "%s: the model does not end in a trained nn.Linear with a bias, so it starts as built. If "
+        "its outputs are random, a member can earn by merely shrinking them.",
+        blueprint.file.path,
+    )
+    return None

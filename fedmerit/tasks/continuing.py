@@ -1,0 +1,111 @@
+"""A first model that is taken from an exported folder or a safetensors file."""
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from fedmerit.data.load import file_digest
+from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel
+from fedmerit.documents.lineage import Lineage
+from fedmerit.documents.spec import Plan
+from fedmerit.documents.tensors import MAX_MODEL_BYTES, Tensors, check_like
+from fedmerit.errors import InputError, MalformedError
+from fedmerit.evaluator.screening import impossible_value
+from fedmerit.models import layout
+from fedmerit.models.custom.admission import blueprint_of
+
+_MAX_FILE_BYTES = 8 * MAX_MODEL_BYTES
+"""It may hold frozen tensors too."""
+_KEEP_SETTINGS = "`task init --continue-from` writes a task file with the earlier task's settings."
+
+
+@dataclass(frozen=True)
+class Start:
+    model: Tensors
+    lineage: Lineage
+
+    @classmethod
+    def read(cls, path: Path, plan: Plan) -> Self:
+        origin = {}
+        if path.is_dir():
+            earlier = ExportedModel.read(path)
+            _require_same_inputs(path, earlier.spec, plan)
+            origin = earlier.model_dump(include=set(Lineage.model_fields))
+            path /= WEIGHTS_FILE
+        model = _weights(path, plan)
+        return cls(model, Lineage(weights_hash=file_digest(path).hex(), **origin))
+
+
+def _require_same_inputs(folder: Path, earlier: Plan, plan: Plan) -> None:
+    """Weights of the right shape are still worthless on inputs that mean something else."""
+    for theirs, ours in zip_longest(earlier.data.steps, plan.data.steps, fillvalue="nothing"):
+        if theirs != ours:
+            raise InputError(
+                f"The model in {folder} was trained with other preprocessing. Its step [{theirs}] "
+                f"is here [{ours}]. {_KEEP_SETTINGS}"
+            )
+    if earlier.model.kind != plan.model.kind:
+        raise InputError(
+            f"The model in {folder} is of kind {earlier.model.kind!r}, and this task's is "
+            f"{plan.model.kind!r}. {_KEEP_SETTINGS}"
+        )
+    if earlier.model.frozen_hash != plan.model.frozen_hash:
+        raise InputError(
+            f"The model in {folder} was trained on top of other frozen weights than this task's "
+            "model file builds. Use the earlier task's file, weights and seed."
+        )
+
+
+def _weights(path: Path, plan: Plan) -> Tensors:
+    like = layout(plan)
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of {_MAX_FILE_BYTES:,} bytes for weights.")
+        state = load_file(path)
+    except OSError as error:
+        raise InputError(
+            f"continue_from: {path} cannot be read: {error.strerror or error}. Name a safetensors "
+            "file, or a folder that `fedmerit model export` wrote."
+        ) from None
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is not a safetensors file ({error}). A pickled checkpoint is never opened: "
+            "save its state dict with safetensors.torch.save_file."
+        ) from None
+    try:
+        state = {
+            name: one.float() if one.is_floating_point() else one for name, one in state.items()
+        }
+        tensors = {name: tensor.numpy().copy() for name, tensor in _travelling(state, plan).items()}
+        check_like(tensors, like)
+        if problem := impossible_value(tensors, tensors):
+            raise MalformedError(problem)
+    except MalformedError as error:
+        raise InputError(
+            f"{path} does not fit this task's model: {error}. Give the task the [model] and "
+            "[data] that the weights were trained with."
+        ) from None
+    return tensors
+
+
+def _travelling(state: Mapping[str, torch.Tensor], plan: Plan) -> Mapping[str, torch.Tensor]:
+    """A custom model's whole state dict also has its frozen tensors, and tied ones by any name."""
+    if (blueprint := blueprint_of(plan)) is None:
+        return state
+    built, kept = blueprint.state, {}
+    names = {id(built[name]): name for name in blueprint.travelling}
+    for name, tensor in state.items():
+        if name not in built or id(built[name]) in names:
+            kept[names.get(id(built.get(name)), name)] = tensor
+        elif not torch.equal(tensor, built[name]):
+            raise MalformedError(
+                f"tensor {reprlib.repr(name)} is frozen, and the model file builds it otherwise"
+            )
+    return kept

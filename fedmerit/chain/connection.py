@@ -16,6 +16,7 @@ from web3.eth import Eth
 from web3.exceptions import BadResponseFormat, ContractLogicError, Web3RPCError
 from web3.types import BlockIdentifier, LogReceipt, RPCEndpoint, RPCResponse
 
+from fedmerit.documents.urls import DENIED, denied, is_loopback, public_name, without
 from fedmerit.errors import FedmeritError, InputError, UnreachableError
 
 DEV_CHAIN_IDS = (31337, 1337)
@@ -55,10 +56,13 @@ class Log(NamedTuple):
 
 
 class Chain:
-    def __init__(self, url: str) -> None:
-        self.name = _public_name(url)
+    def __init__(self, url: str, token: str | None = None) -> None:
+        self.name = public_name(url, "RPC")
+        self._token = token
         session = requests.Session()
-        session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
+        session.trust_env = not is_loopback(urlsplit(url).hostname)
+        session.max_redirects = 0  # an endpoint must not send us on to another host
+        session.auth = self._authorise if token else None
         provider = _Provider(
             url, {"timeout": _TIMEOUT_SECONDS}, session, exception_retry_configuration=None
         )
@@ -66,6 +70,10 @@ class Chain:
         # Otherwise a contract could name a URL for us to fetch.
         provider.global_ccip_read_enabled = False
         self._web3 = Web3(provider, middleware=[])
+
+    def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
 
     @contextmanager
     def eth(self) -> Iterator[Eth]:
@@ -76,10 +84,11 @@ class Chain:
             raise RawRevertError(_revert_data(error.data)) from None
         except Web3RPCError as error:
             reply: Any = (error.rpc_response or {}).get("error", {})
-            raise RefusedError(
-                f"The chain at {self.name} refused a request: {reply.get('message', reply)}"
-            ) from None
+            reason = without(self._token, str(reply.get("message", reply)))
+            raise RefusedError(f"The chain at {self.name} refused a request: {reason}") from None
         except (requests.RequestException, json.JSONDecodeError, BadResponseFormat) as error:
+            if isinstance(error, requests.HTTPError) and error.response.status_code in DENIED:
+                raise denied(self.name, "rpc", self._token) from None
             problem = "did not answer"
             if not isinstance(error, requests.ConnectionError | requests.Timeout):
                 problem = "did not answer as an Ethereum node does"
@@ -180,19 +189,6 @@ def parse_address(text: str, what: str) -> ChecksumAddress:
 
 def _bytes(text: str) -> bytes:
     return bytes.fromhex(text[2:])
-
-
-def _public_name(url: str) -> str:
-    """A hosted endpoint's key may be in the user part or the path, so messages show neither."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    except ValueError:
-        pass
-    raise InputError(
-        f"{url.rpartition('@')[2]!r} is not an RPC URL. Give one such as http://127.0.0.1:8545."
-    )
 
 
 def _revert_data(data: object) -> bytes:

@@ -110,7 +110,7 @@ def audit(
     for path in (html, bundle):
         if path and path.is_dir():
             raise InputError(f"{path} is a folder. Name the file to write.")
-    live = (settings.task(address), settings.kubo()) if address else None
+    live = (settings.task(address, check_code=False), settings.kubo()) if address else None
 
     from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
     from fedmerit.audit.custom import read_predicates

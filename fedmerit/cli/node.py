@@ -8,7 +8,6 @@ import click
 
 from fedmerit.cli import options
 from fedmerit.cli.settings import Settings, with_settings
-from fedmerit.errors import FedmeritError
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +18,14 @@ def node() -> None:
 
 
 @node.command()
-@click.option("--task", "address", metavar="TASK", required=True, help="The task's address.")
+@click.option(
+    "--task",
+    "--invite",
+    "address",
+    metavar="TASK",
+    required=True,
+    help="The task's address, or an invite file.",
+)
 @click.option("--data", type=options.INPUT, help="Your rows. They never leave this process.")
 @click.option("--name", help="What others see.  [default: the key's name]")
 @click.option(
@@ -44,7 +50,8 @@ def node() -> None:
 )
 @click.option(
     "--confirmations",
-    type=click.IntRange(0, 60),
+    type=int,
+    callback=options.check_confirmations,
     metavar="N",
     envvar="FEDMERIT_CONFIRMATIONS",
     help="Blocks to wait before acting on a new phase.  [default: 0 on a dev chain, else 2]",
@@ -61,21 +68,16 @@ def run(
     """
     if (data is None) != (role == "verify"):
         raise click.UsageError("Give --data to train, or --role verify without it.")
-    task, ipfs, sender = settings.task(address), settings.kubo(), settings.sender()
-    if not settings.factory().made(task):
-        raise FedmeritError(
-            f"{task.address} was not made by the factory at {settings.require('factory')}, so it "
-            "may run any code. If you trust its factory, name that one with --factory."
-        )
+    task, sender = settings.task_to_join(address), settings.sender()
+    ipfs = settings.kubo(stays=True)
     from fedmerit.node.program import run_node
 
-    key = settings.require("key")
-    name = Path(key).stem if name is None else name
+    name = settings.member_name() if name is None else name
     if rest["confirmations"] is None:
         rest["confirmations"] = settings.profile.confirmations
     verifies = role != "train"
     run_node(task, sender, ipfs, name=name, data_file=data, verifies=verifies, **rest)
-    log.info("Next: fedmerit withdraw %s --key %s", task.address, key)
+    log.info("Next: fedmerit withdraw %s --key %s", address, settings.require("key"))
 
 
 COMMANDS = (node,)

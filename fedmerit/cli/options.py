@@ -32,6 +32,15 @@ class _Amount(click.ParamType[Decimal]):
         raise click.BadParameter(f"{value!r} is not an amount such as 1000 or 0.5.", ctx, param)
 
 
+def check_confirmations(_ctx: click.Context, _option: click.Parameter, blocks: int | None) -> Any:
+    """Not an `IntRange`, since the limit's module is too slow to import for `--help`."""
+    from fedmerit.documents.profile import MAX_CONFIRMATIONS
+
+    if blocks is not None and not 0 <= blocks <= MAX_CONFIRMATIONS:
+        raise click.BadParameter(f"{blocks} is not from 0 to {MAX_CONFIRMATIONS}.")
+    return blocks
+
+
 AMOUNT = _Amount()
 INPUT = _Existing()
 OUTPUT = click.Path(path_type=Path)

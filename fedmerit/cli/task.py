@@ -157,7 +157,8 @@ def watch(settings: Settings, address: str, as_json: bool) -> None:
 @with_settings("key", "rpc")
 def start(settings: Settings, address: str) -> None:
     """Start your task before it is full."""
-    settings.sender().send(settings.task(address).start())
+    started = settings.task(address)
+    settings.sender().send(started.start())
     log.info("Started. Next: fedmerit task watch %s", address)
 
 

@@ -6,7 +6,7 @@ import shutil
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ import httpx
 from fedmerit.devnet.process import POLL_SECONDS, Process
 from fedmerit.devnet.tools import find_anvil, find_ganache, find_kubo
 from fedmerit.errors import FedmeritError
+from fedmerit.ipfs.swarm_key import SwarmKey
 
 HOST = "127.0.0.1"
 START_SECONDS = 120.0
@@ -22,9 +23,8 @@ START_SECONDS = 120.0
 SAVE_SECONDS = 5
 
 # No peers but those that are connected by hand, and no call to any outside service.
-KUBO_LOOPBACK_ONLY: dict[str, object] = {
+KUBO_NO_DISCOVERY: dict[str, object] = {
     "Addresses.Gateway": [],
-    "Addresses.Swarm": [f"/ip4/{HOST}/tcp/0"],
     "AutoConf.Enabled": False,
     "AutoNAT.ServiceMode": "disabled",
     "AutoTLS.Enabled": False,
@@ -32,6 +32,8 @@ KUBO_LOOPBACK_ONLY: dict[str, object] = {
     "DNS.Resolvers": {},
     "Discovery.MDNS.Enabled": False,
     "HTTPRetrieval.Enabled": False,
+    # With no routing, asking every peer is the only way to find a file.
+    "Internal.Bitswap": {"BroadcastControl": {"Enable": False}},
     "Ipns.DelegatedPublishers": [],
     "Plugins.Plugins": {"telemetry": {"Config": {"Mode": "off"}}},
     "Provide.Enabled": False,
@@ -155,7 +157,20 @@ CHAINS: dict[str, type[ChainDaemon]] = {"anvil": AnvilDaemon, "ganache": Ganache
 
 
 class KuboDaemon(Daemon):
+    """Its API is always on loopback. Peers can reach it at the addresses in `listen`."""
+
     name = "kubo"
+
+    def __init__(
+        self,
+        folder: Path,
+        group: int | None = None,
+        listen: Sequence[str] = (f"/ip4/{HOST}/tcp/0",),
+        swarm_key: SwarmKey | None = None,
+    ) -> None:
+        super().__init__(folder, group)
+        self._listen = listen
+        self._swarm_key = swarm_key
 
     @property
     def _repo(self) -> Path:
@@ -164,7 +179,10 @@ class KuboDaemon(Daemon):
     def launch(self, port: int = 0) -> Process:
         if not self._repo.exists():
             self._create_repo()
-        self._configure(KUBO_LOOPBACK_ONLY | {"Addresses.API": f"/ip4/{HOST}/tcp/{port}"})
+        addresses = {"Addresses.API": f"/ip4/{HOST}/tcp/{port}", "Addresses.Swarm": self._listen}
+        self._configure(KUBO_NO_DISCOVERY | addresses)
+        if self._swarm_key:
+            self._swarm_key.write(self._repo / "swarm.key")
         (self._repo / "api").unlink(missing_ok=True)  # a crash leaves the old address there
         return self._spawn(self._repo, "daemon", "--migrate=false")
 
@@ -205,5 +223,7 @@ class KuboDaemon(Daemon):
         draft.replace(path)
 
     def _spawn(self, repo: Path, *arguments: str) -> Process:
-        env = os.environ | {"IPFS_PATH": str(repo), "IPFS_TELEMETRY": "off"}
+        # It outlives the command, and has no use for our passwords and tokens.
+        env = {name: value for name, value in os.environ.items() if "FEDMERIT" not in name}
+        env |= {"IPFS_PATH": str(repo), "IPFS_TELEMETRY": "off"}
         return Process.spawn([find_kubo(), *arguments], self.log, self.group, env)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 from pydantic import Field
@@ -20,6 +21,9 @@ from fedmerit.devnet.daemons import CHAINS, HOST, AnvilDaemon, Daemon, KuboDaemo
 from fedmerit.devnet.process import Process
 from fedmerit.documents.base import Document
 from fedmerit.errors import FedmeritError, InputError, MalformedError
+from fedmerit.home import write_private
+
+D = TypeVar("D", bound=Document)
 
 # Waits for its input to close, which happens however its parent dies. Then it ends its own
 # process group, which holds only itself and the daemons, and removes their folder.
@@ -123,7 +127,7 @@ class Devnet:
             for daemon in daemons:
                 if daemon.name in processes:
                     continue
-                processes[daemon.name] = daemon.launch(_if_free(record.ports.get(daemon.name, 0)))
+                processes[daemon.name] = daemon.launch(if_free(record.ports.get(daemon.name, 0)))
                 undo.callback(processes[daemon.name].stop)
                 # Recorded at once, so that `stop` finds it even if we are killed while waiting.
                 self._write(DevnetRecord(processes=processes, ports=record.ports))
@@ -165,23 +169,26 @@ class Devnet:
         return CHAINS[kept or asked or AnvilDaemon.name](self.folder), KuboDaemon(self.folder)
 
     def _read(self) -> DevnetRecord:
-        try:
-            return DevnetRecord.from_bytes(self._record_path.read_bytes())
-        except FileNotFoundError:
-            return DevnetRecord()
-        except MalformedError as error:
-            raise FedmeritError(
-                f"{self._record_path} is {error}. Stop the devnet's chain and ipfs processes, "
-                "if they run, and remove that file."
-            ) from None
+        return read_record(DevnetRecord, self._record_path)
 
     def _write(self, record: DevnetRecord) -> None:
-        draft = self._record_path.with_suffix(".new")
-        draft.write_bytes(record.to_bytes())
-        draft.replace(self._record_path)
+        write_private(self._record_path, record.to_bytes())
 
 
-def _if_free(port: int) -> int:
+def read_record(kind: type[D], path: Path) -> D:
+    """Of running daemons. It is empty if there is no such file."""
+    try:
+        return kind.from_bytes(path.read_bytes())
+    except FileNotFoundError:
+        return kind()
+    except MalformedError as error:
+        raise FedmeritError(
+            f"{path} is {error}. Stop the chain and ipfs processes of that folder, if they run, "
+            "and remove that file."
+        ) from None
+
+
+def if_free(port: int) -> int:
     """`port` if nothing listens on it, otherwise 0, which asks for any free one."""
     try:
         socket.create_server((HOST, port)).close()

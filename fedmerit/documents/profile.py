@@ -24,6 +24,9 @@ class Profile(Document):
     token: str | None = None
     key: str | None = None
     confirmations: int | None = Field(None, ge=0, le=MAX_CONFIRMATIONS)
+    swarm_key: str | None = None
+    rpc_token_file: str | None = None
+    ipfs_token_file: str | None = None
     faucet: str | None = None
     """The key that `fund` spends from, if it is not `key`."""
 
@@ -38,6 +41,10 @@ class Profile(Document):
 
     def save(self, name: str) -> None:
         write_private(profile_path(name), self.model_dump_json(indent=2).encode())
+
+
+def profile_names() -> list[str]:
+    return sorted(path.stem for path in profile_path(DEFAULT).parent.glob("*.json"))
 
 
 def profile_path(name: str) -> Path:

@@ -1,7 +1,6 @@
 """A client for Kubo's HTTP API that keeps our daemon's faults apart from the content's."""
 
 import hashlib
-import ipaddress
 import json
 import threading
 import time
@@ -13,8 +12,8 @@ from typing import Any, TypeVar
 import httpx
 
 from fedmerit.documents.cid import digest_of_cid
+from fedmerit.documents.urls import DENIED, denied, is_loopback, not_a_url, public_name, without
 from fedmerit.errors import (
-    InputError,
     MalformedError,
     TooLargeError,
     UnavailableError,
@@ -24,6 +23,7 @@ from fedmerit.ipfs.unixfs import ADD_PARAMETERS, cid_of, read_root
 
 CHECK_SECONDS = 10.0
 ADD_SECONDS = 120.0
+DIAL_SECONDS = 5.0
 RETRY_SECONDS = 0.25
 MAX_BLOCK_BYTES = 4 * 2**20  # the limit on a whole Bitswap message, so no peer sends a larger one
 MAX_REPLY_BYTES = 2**16
@@ -38,16 +38,20 @@ class _NotDeliveredError(Exception):
 class Kubo:
     """One daemon's API. Threads may share an instance, and with it its open connections."""
 
-    def __init__(self, url: str) -> None:
-        address = _parse_url(url)
-        # A hosted endpoint's key may be in the user part or the path, so messages show neither.
-        self._name = f"{address.scheme}://{address.netloc.decode()}"
-        path = address.path.rstrip("/").removesuffix("/api/v0") + "/api/v0/"
-        self._client = httpx.Client(
-            base_url=self._name + path,
-            auth=(address.username, address.password) if address.userinfo else None,
-            trust_env=not _is_loopback(address.host),
-        )
+    def __init__(self, url: str, token: str | None = None) -> None:
+        self.name = public_name(url, "IPFS API")
+        self._token = token
+        try:
+            address = httpx.URL(url)
+            path = address.path.rstrip("/").removesuffix("/api/v0") + "/api/v0/"
+            self._client = httpx.Client(
+                base_url=self.name + path,
+                auth=(address.username, address.password) if address.userinfo else None,
+                headers={"Authorization": f"Bearer {token}"} if token else None,
+                trust_env=not is_loopback(address.host),
+            )
+        except (httpx.InvalidURL, UnicodeError):
+            raise not_a_url("IPFS API") from None
 
     def check(self) -> None:
         """Raise `UnreachableError` unless a Kubo daemon answers."""
@@ -77,6 +81,22 @@ class Kubo:
                 raise _NotDeliveredError
 
         self._from_peers(cid, timeout, add_pin)
+
+    def identity(self) -> tuple[str, list[str]]:
+        """Its peer id, and the addresses at which it says that peers can reach it."""
+        try:
+            reply = self._json("id", {}, CHECK_SECONDS)
+        except _NotDeliveredError as error:
+            raise self._unreachable(f"is failing ({error})") from None
+        return str(reply.get("ID")), list(reply.get("Addresses") or ())
+
+    def connect(self, peer: str) -> bool:
+        """Dial it unless it is connected, and say whether it is now."""
+        try:
+            self._json("swarm/connect", {"arg": peer}, DIAL_SECONDS)
+        except _NotDeliveredError:
+            return False
+        return True
 
     def close(self) -> None:
         self._client.close()
@@ -161,12 +181,14 @@ class Kubo:
                 timeout=seconds,
             ) as response,
         ):
+            if response.status_code in DENIED:
+                raise denied(self.name, "ipfs", self._token)
             # Kubo reports a failed command as 500. Any other status is some other server's.
             if response.status_code not in (200, 500):
                 raise self._unreachable(f"answered HTTP {response.status_code}")
             if response.status_code == 500:
                 reason = _read(response, MAX_REPLY_BYTES, until).decode(errors="replace")
-                raise _NotDeliveredError(repr(reason.strip()[:200]))
+                raise _NotDeliveredError(repr(without(self._token, reason).strip()[:200]))
             return _read(response, max_bytes, until)
 
     @contextmanager
@@ -180,7 +202,7 @@ class Kubo:
 
     def _unreachable(self, problem: str) -> UnreachableError:
         return UnreachableError(
-            f"IPFS at {self._name} {problem}. Check that Kubo runs and that this is its API "
+            f"IPFS at {self.name} {problem}. Check that Kubo runs and that this is its API "
             "address (usually port 5001), or start a local one with `fedmerit devnet up`."
         )
 
@@ -215,24 +237,3 @@ def _finish_by(until: float, work: Callable[[], T]) -> T:
     # Not an executor's thread: the interpreter would wait for that after Ctrl-C.
     threading.Thread(target=run, daemon=True).start()
     return outcome.result(_left(until))
-
-
-def _parse_url(url: str) -> httpx.URL:
-    try:
-        address = httpx.URL(url)
-        port_fits = address.port is None or 0 < address.port < 2**16
-        if address.scheme in ("http", "https") and address.host and port_fits:
-            return address
-    except (httpx.InvalidURL, UnicodeError):
-        pass
-    without_credentials = url.rpartition("@")[2]
-    raise InputError(
-        f"{without_credentials!r} is not an IPFS API URL. Give one such as http://127.0.0.1:5001."
-    )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,0 +1,127 @@
+"""The user's own Kubo, which fedmerit runs when no IPFS endpoint is set."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+
+from fedmerit.devnet.daemons import KuboDaemon, url_of
+from fedmerit.devnet.network import if_free, read_record
+from fedmerit.devnet.process import Process
+from fedmerit.documents.base import Document
+from fedmerit.errors import FedmeritError
+from fedmerit.home import home, write_private
+from fedmerit.ipfs.swarm_key import SwarmKey
+
+_OPEN_SWARM = "open"
+
+
+class KuboRecord(Document):
+    process: Process | None = None
+    port: int = 0
+    """Of its API. It outlasts a restart, so that running commands find the daemon again."""
+    listen: str | None = None
+    """The multiaddress at which peers can reach it. With None, it only dials out."""
+    stays: bool = False
+    """Whether it runs on after the last command that uses it."""
+
+
+class OwnKubo:
+    """One for each swarm, since a daemon serves all that it holds to any of its peers."""
+
+    def __init__(self, swarm: str | None = None) -> None:
+        """`swarm` is the fingerprint of a private swarm's key."""
+        self.swarm = swarm
+        self.folder = home() / "ipfs" / (swarm or _OPEN_SWARM)
+        self.log = KuboDaemon(self.folder).log
+        self._lock = FileLock(self.folder / "start.lock")
+        self._record_path = self.folder / "daemon.json"
+
+    @classmethod
+    def running(cls) -> list[Self]:
+        names = sorted(path.parent.name for path in home().glob("ipfs/*/daemon.json"))
+        every = [cls(None if name == _OPEN_SWARM else name) for name in names]
+        return [one for one in every if one.url]
+
+    @property
+    def url(self) -> str | None:
+        """Of its API, while it runs."""
+        record = self._read()
+        return url_of(record.port) if record.process and record.process.alive() else None
+
+    @property
+    def key_file(self) -> Path:
+        return self.folder / "swarm.key"
+
+    def keep_key(self, key: SwarmKey) -> None:
+        key.write(self.key_file)
+
+    def up(self, listen: str | None) -> None:
+        """Start it for good. A change of `listen` restarts it."""
+        with self._lock:
+            record = self._read()
+            if record.process and record.listen != listen:
+                record.process.stop()
+            self._start(listen, stays=True)
+
+    @contextmanager
+    def in_use(self, stays: bool = False) -> Iterator[str]:
+        """Yield its API's URL. The last command to leave stops it, unless one asked it to stay."""
+        with self._lock:
+            users = (self.folder / "users.lock").open("a")
+            fcntl.flock(users, fcntl.LOCK_SH)
+        try:
+            # Only `up` opens a port, so a start after a stop never takes the last address again.
+            yield self._start(None, stays)
+        finally:
+            with self._lock:
+                users.close()
+                if not self._read().stays and not self._used():
+                    self._stop()
+
+    def down(self) -> None:
+        with self._lock:
+            if self._used():
+                raise FedmeritError(
+                    "A node or another command is using this machine's Kubo, and could miss a "
+                    "deadline without it. Stop that first."
+                )
+            self._stop()
+
+    def _start(self, listen: str | None, stays: bool) -> str:
+        with self._lock, ExitStack() as undo:
+            record = self._read()
+            key = SwarmKey.read(self.key_file) if self.swarm else None
+            daemon = KuboDaemon(self.folder, listen=[listen] if listen else [], swarm_key=key)
+            if not (record.process and record.process.alive()):
+                process = daemon.launch(if_free(record.port))
+                undo.callback(process.stop)
+                record = KuboRecord(process=process, port=record.port, listen=listen)
+                self._write(record)  # at once, so that `down` finds it even if we are killed
+            assert record.process is not None
+            port = daemon.wait_until_ready(record.process)
+            self._write(record.model_copy(update={"port": port, "stays": stays or record.stays}))
+            undo.pop_all()
+        return url_of(port)
+
+    def _stop(self) -> None:
+        if process := self._read().process:
+            process.stop()
+
+    def _used(self) -> bool:
+        """Each user holds a shared lock, which ends with its process however that ends."""
+        with (self.folder / "users.lock").open("a") as users:
+            try:
+                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _read(self) -> KuboRecord:
+        return read_record(KuboRecord, self._record_path)
+
+    def _write(self, record: KuboRecord) -> None:
+        write_private(self._record_path, record.to_bytes())

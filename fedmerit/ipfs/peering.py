@@ -1,0 +1,68 @@
+"""Keeps a daemon connected to a task's peers."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from fedmerit.errors import UnreachableError
+from fedmerit.ipfs.kubo import Kubo
+
+log = logging.getLogger(__name__)
+
+# Kubo's own peering backs off for up to ten minutes, which is longer than a phase may be.
+_REDIAL_SECONDS = 2.0
+
+
+def peer_id(address: str) -> str:
+    return address.rpartition("/")[2]
+
+
+def others(kubo: Kubo, peers: Sequence[str]) -> list[str]:
+    """Those that are not this daemon itself, as they are where members share one."""
+    own = kubo.identity()[0] if peers else ""
+    return [peer for peer in peers if peer_id(peer) != own]
+
+
+def dial(kubo: Kubo, peers: Sequence[str]) -> list[str]:
+    """Return those that did not answer."""
+    with ThreadPoolExecutor() as pool:
+        answered = list(pool.map(kubo.connect, peers))
+    return [peer for peer, reached in zip(peers, answered, strict=True) if not reached]
+
+
+@contextmanager
+def peered(kubo: Kubo, peers: Sequence[str]) -> Iterator[None]:
+    """Dial now, and again after every break."""
+    stop = threading.Event()
+
+    def redial(peer: str, connected: bool) -> None:
+        while not stop.wait(_REDIAL_SECONDS):
+            with suppress(UnreachableError):  # the command reports that by itself
+                if kubo.connect(peer) != connected and not stop.is_set():
+                    connected = not connected
+                    _report(peer, connected)
+
+    try:
+        peers = others(kubo, peers)
+        silent = dial(kubo, peers)
+    except UnreachableError as error:
+        # A shared endpoint may refuse these commands, and still be well connected.
+        log.warning("Could not connect IPFS to the invite's peers. %s", error)
+        peers = silent = []
+    for peer in peers:
+        if peer in silent:
+            _report(peer, connected=False)
+        threading.Thread(target=redial, args=(peer, peer not in silent), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _report(peer: str, connected: bool) -> None:
+    if connected:
+        log.info("Connected to the IPFS peer %s.", peer)
+    else:
+        log.warning("The IPFS peer %s does not answer. Dialling it again until it does.", peer)

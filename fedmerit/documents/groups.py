@@ -40,10 +40,15 @@ class Groups:
 
 
 def class_index(schema: Schema, name: str) -> int:
-    keys = [value_key(one) for one in schema.classes]
-    if value_key(name) not in keys:
-        raise ValueError(f"{name!r} is not a class; use one of {_listed(list(schema.classes))}")
-    return keys.index(value_key(name))
+    return class_indexes(schema, [name])[0]
+
+
+def class_indexes(schema: Schema, names: list[str]) -> list[int]:
+    indexes = {value_key(one): index for index, one in enumerate(schema.classes)}
+    for name in names:
+        if value_key(name) not in indexes:
+            raise ValueError(f"{name!r} is not a class; use one of {_listed(list(schema.classes))}")
+    return [indexes[value_key(name)] for name in names]
 
 
 def _listed(names: list[str]) -> str:

@@ -2,11 +2,15 @@
 
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, model_validator
 
 from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.class_weights import ByClass, ClassWeights, weights_in_order
 from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.ctfl import Ctfl
+from fedmerit.documents.dp_sgd import DpSgd
 from fedmerit.documents.groups import Groups, class_index
 from fedmerit.documents.learning import Fusion, Model, Scoring, Stop, Training
 from fedmerit.documents.lineage import Lineage
@@ -28,8 +32,15 @@ class Plan(Document):
     reweigh: Word | None = Field(
         None, description="A categorical column that members make independent of the label."
     )
+    class_weights: ClassWeights | None = Field(
+        None,
+        examples=["balanced"],
+        description='How much a row counts in training and in the scores: "balanced" makes all '
+        "classes of the validation set count alike, and { rare = 5 } sets weights by class.",
+    )
     model: Model = Model()
     training: Training = Training()
+    dp_sgd: DpSgd | None = None
     scoring: Scoring = Scoring()
     fusion: Fusion = Fusion()
     stop: Stop = Stop()
@@ -65,6 +76,56 @@ class Plan(Document):
         """What a member does to its rows, in order."""
         reweighing = self.reweighing_step
         return (*self.data.steps, reweighing) if reweighing else self.data.steps
+
+    def weights_by_class(self) -> NDArray[np.float64] | None:
+        assert self.class_weights != "balanced", "a spec names the weights that balance"
+        return weights_in_order(self.data, self.class_weights) if self.class_weights else None
+
+    @model_validator(mode="after")
+    def _suits_a_target(self) -> Self:
+        post = self.post_processing
+        for_classes = {
+            f'model.kind = "{RULE_MODEL}"': self.model.kind == RULE_MODEL,
+            'scoring.rule = "paper"': self.scoring.rule == "paper",
+            "stop.target_accuracy": self.stop.target_accuracy,
+            "reweigh": self.reweigh,
+            "class_weights": self.class_weights,
+            f'post_processing.method = "{post and post.method}"': post and post.shifts_groups,
+        }
+        if self.data.target and (key := next(filter(for_classes.get, for_classes), None)):
+            raise ValueError(
+                f"{key} needs classes, and the label {self.data.label!r} is a number; change or "
+                "delete it"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _class_weights_fit(self) -> Self:
+        if self.class_weights and self.scoring.rule == "paper":
+            raise ValueError(
+                'scoring.rule = "paper" pays for plain accuracy, against what class_weights asks '
+                'for; use "merit", or delete class_weights'
+            )
+        try:
+            if self.class_weights != "balanced":
+                self.weights_by_class()
+        except ValueError as error:
+            raise ValueError(f"class_weights: {error}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _noise_covers_everything(self) -> Self:
+        if self.dp_sgd and self.model.kind == RULE_MODEL:
+            raise ValueError(
+                "[dp_sgd] cannot train a rule model, or cover the activations that members report; "
+                "delete the section, or choose another model.kind"
+            )
+        if self.dp_sgd and self.reweigh:
+            raise ValueError(
+                "reweigh counts a member's own rows, which [dp_sgd] does not cover; delete one of "
+                "them, or use [post_processing] for fairness"
+            )
+        return self
 
     @model_validator(mode="after")
     def _fairness_steps_fit(self) -> Self:
@@ -158,6 +219,7 @@ class TaskFile(Plan):
 class Spec(Plan):
     """The published spec, which names content by CID."""
 
+    class_weights: ByClass | None = None
     validation: Cid
     first_model: Cid
     lineage: Lineage | None = None

@@ -5,6 +5,7 @@ import json
 from pydantic import Field
 
 from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.dp_sgd import PrivacyClaim
 from fedmerit.documents.learning import Training
 from fedmerit.documents.tensors import Tensors, tensors_from_bytes, tensors_to_bytes
 from fedmerit.errors import MalformedError
@@ -20,6 +21,8 @@ class UpdateClaims(Document):
     training: Training
     data_hash: Digest
     code_hash: Digest
+    privacy: PrivacyClaim | None = None
+    """Only in a task with DP-SGD."""
 
 
 def update_to_bytes(tensors: Tensors, claims: UpdateClaims) -> bytes:

@@ -17,7 +17,7 @@ _CALIBRATION_INPUTS = 2**19
 
 
 def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
-    """A model that knows how common each class is in `validation`, and nothing else.
+    """A model that knows the class frequencies or the target's mean in `validation`, and no more.
 
     From random output weights, merely shrinking them would earn. From a flat bias, a member with
     shuffled labels would earn by teaching the class frequencies, and from BatchNorm's usual 0 and
@@ -27,20 +27,29 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
     tensors = first_rules(plan, layout(plan), validation) if is_rules else _random_network(plan)
     if validation is not None:
         bias = tensors["output.bias"]
-        bias[:] = log_prior(plan, validation)
+        bias[:] = prior_outputs(plan, validation)
         if is_rules:
             tensors[PRIOR] = bias.copy()
         # With a tie at the top, every row would be too close to call, and any accuracy would pass.
-        bias[bias.argmax()] += _TIE_BREAK
+        bias[bias.argmax()] += _TIE_BREAK if plan.data.classes else 0
         if any(name.endswith(".running_var") for name in tensors):
             tensors |= _statistics(plan, tensors, validation)
     return tensors
 
 
-def log_prior(plan: Plan, rows: Rows) -> NDArray[np.float64]:
-    """The outputs that predict the class frequencies. An absent class counts as half a row."""
-    logits = np.log(np.maximum(np.bincount(rows.y, minlength=len(plan.data.classes)), 0.5))
+def prior_outputs(plan: Plan, rows: Rows) -> NDArray[np.float64]:
+    """The best outputs that ignore the inputs. An absent class counts as half a row."""
+    if plan.data.target:
+        return np.asarray(rows.y.mean(dtype=np.float64, keepdims=True))
+    logits = np.log(class_totals(plan, rows, least=0.5))
     return np.asarray(logits - logits.mean())
+
+
+def class_totals(plan: Plan, rows: Rows, least: float = 0) -> NDArray[np.float64]:
+    """How much each class counts in the loss."""
+    counts = np.maximum(np.bincount(rows.y, minlength=len(plan.data.classes)), least)
+    weights = plan.weights_by_class()
+    return np.asarray(counts if weights is None else counts * weights, np.float64)
 
 
 def _random_network(plan: Plan) -> Tensors:

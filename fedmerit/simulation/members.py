@@ -53,7 +53,9 @@ class Turn:
     def train(self, rows: Rows | None = None, plan: Plan | None = None) -> Tensors:
         """With no arguments, what an honest member submits."""
         rows = self.rows if rows is None else rows
-        return train(plan or self.plan, self.model, rows, self.number, self.member, self.device)
+        noise = generator_for(self.plan.seed, self.number, self.member, Purpose.PRIVACY).bytes
+        plan = plan or self.plan
+        return train(plan, self.model, rows, self.number, self.member, self.device, noise)
 
 
 Behaviour = Callable[[Turn], Tensors]

@@ -12,7 +12,7 @@ from fedmerit.models import predict_classes
 from fedmerit.models.registry import parameter_names
 from fedmerit.simulation.corruptions import flip_labels, randomise_labels, replicate
 from fedmerit.simulation.members import Behaviour, Turn
-from fedmerit.trainer.sgd import schedule
+from fedmerit.trainer.schedule import schedule
 
 _NOISE = 0.01
 _SHARPENING = 1.1

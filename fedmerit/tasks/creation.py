@@ -10,6 +10,7 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.token import Token
 from fedmerit.data.load import load_rows
+from fedmerit.documents.class_weights import balanced
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan, Spec, TaskFile
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
@@ -20,6 +21,7 @@ from fedmerit.models.custom.admission import pinned
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
 from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.sealing import seal
+from fedmerit.trainer.dp.admission import check_private_training
 from fedmerit.trainer.post.registry import method_of
 
 _GAS_TO_CREATE = 800_000
@@ -39,6 +41,7 @@ class Draft:
     def read(cls, plan: TaskFile, folder: Path) -> Self:
         plan = pinned(plan, folder)
         check_model(plan)
+        check_private_training(plan)
         start = Start.read(folder / plan.continue_from, plan) if plan.continue_from else None
         test = _read_rows(folder / plan.test, plan) if plan.test else None
         tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None
@@ -56,6 +59,8 @@ def spec_of(
     start: Start | None = None,
 ) -> tuple[Spec, list[bytes]]:
     """The spec, and the content that it names."""
+    if plan.class_weights == "balanced":
+        plan = plan.model_copy(update={"class_weights": balanced(plan.data, validation.y)})
     agreed = {key: getattr(plan, key) for key in Plan.model_fields}
     agreed["model"] = plan.model.model_copy(update={"file": None})
     first = start.model if start else first_model(plan, validation)

@@ -11,9 +11,10 @@ from torch.nn import functional
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.models.first import class_totals
 from fedmerit.models.rules.conditions import Conditions
 from fedmerit.models.rules.network import BOUNDS, PRIOR, THRESHOLD, layer_names
-from fedmerit.trainer.reweighing import WeightedLoss
+from fedmerit.trainer.loss import WeightedLoss
 
 _EPSILON = 1e-4
 """Far above Adam's usual one, or a member with a single class takes full steps on no evidence."""
@@ -38,7 +39,7 @@ def graft(
     soft_and = _product if plan.model.activation == "product" else _cubic
     public_prior = torch.tensor(model[PRIOR], device=device)
     # A class that the member lacks is ruled out, or training would go on and on against it.
-    own_prior = torch.tensor(np.bincount(rows.y, minlength=len(bias)), device=device).log()
+    own_prior = torch.tensor(class_totals(plan, rows), dtype=torch.float32, device=device).log()
     loss_of = WeightedLoss(plan, rows)
     for batch in batches:
         truth = torch.from_numpy(conditions.truth(rows.x[batch])).to(device, torch.float32)

@@ -5,27 +5,10 @@ See their "Data preprocessing techniques for classification without discriminati
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, from_numpy
-from torch.nn import functional
 
 from fedmerit.documents.groups import Groups
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
-
-
-class WeightedLoss:
-    """A batch's cross-entropy, with each row weighed as the spec says."""
-
-    def __init__(self, plan: Plan, rows: Rows) -> None:
-        self._labels = rows.y
-        self._weights = row_weights(plan, rows, plan.reweigh) if plan.reweigh else None
-
-    def __call__(self, logits: Tensor, batch: NDArray[np.int64]) -> Tensor:
-        labels = from_numpy(self._labels[batch]).to(logits.device)
-        if self._weights is None:
-            return functional.cross_entropy(logits, labels)
-        losses = functional.cross_entropy(logits, labels, reduction="none")
-        return (losses * from_numpy(self._weights[batch]).to(logits.device)).mean()
 
 
 def row_weights(plan: Plan, rows: Rows, column: str) -> NDArray[np.float32]:

@@ -1,8 +1,8 @@
 """One member's training in one round."""
 
+import secrets
 from collections.abc import Iterator
 from itertools import islice
-from math import ceil
 
 import numpy as np
 import torch
@@ -14,19 +14,31 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
-from fedmerit.models.first import log_prior
+from fedmerit.models.first import prior_outputs
 from fedmerit.models.registry import load_network, tensors_of
+from fedmerit.trainer.dp.gradients import noised_gradients
+from fedmerit.trainer.dp.randomness import RandomBytes
 from fedmerit.trainer.grafting import graft
-from fedmerit.trainer.reweighing import WeightedLoss
+from fedmerit.trainer.loss import WeightedLoss
+from fedmerit.trainer.schedule import schedule
 
 _MAX_GRADIENT = 1.0
 """Gradients are cut to this length, so that an outlier or a wide table cannot derail a round."""
 
 
 def train(
-    plan: Plan, model: Tensors, rows: Rows, round_number: int, member: int, device: str = "cpu"
+    plan: Plan,
+    model: Tensors,
+    rows: Rows,
+    round_number: int,
+    member: int,
+    device: str = "cpu",
+    random_bytes: RandomBytes = secrets.token_bytes,
 ) -> Tensors:
-    """The model after this member's turn. The same arguments give the same batches."""
+    """The model after this member's turn. The same arguments give the same batches.
+
+    DP-SGD alone uses `random_bytes`, for its batches and noise: the spec's seed is public.
+    """
     if len(rows) == 0:
         raise InputError("there are no rows to train on; give a file with at least one")
     training = plan.training
@@ -38,29 +50,28 @@ def train(
     network = load_network(plan, model, device).train()
     parameters = list(network.parameters())
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
-    prior = torch.tensor(log_prior(plan, rows), dtype=torch.float32, device=device)
-    loss_of = WeightedLoss(plan, rows)
+    if plan.dp_sgd:
+        gradients = noised_gradients(plan, network, rows, random_bytes)
+    else:
+        gradients = _gradients(plan, network, rows, batches, device)
     for step in range(steps):
-        batch = next(batches)
-        x = torch.from_numpy(rows.x[batch]).to(device)
-        # Fitting outputs that are stretched away from the prior leaves the model's own short.
-        logits = prior.lerp(network(x), 1 / (1 - training.caution))
-        gradients = torch.autograd.grad(loss_of(logits, batch), parameters)
         # Ending on small steps keeps the last batches' noise out of the member's score.
         rate = training.learning_rate * (1 - step / steps)
-        _descend(parameters, gradients, velocities, rate, training)
+        _descend(parameters, next(gradients), velocities, rate, training)
     return tensors_of(network)
 
 
-def schedule(training: Training, rows: int) -> tuple[int, int]:
-    """The steps and the batch size of a member with this many rows."""
-    visits = training.epochs * rows
-    wanted = max(
-        training.batch_size, min(ceil(visits / training.max_steps), training.max_batch_size)
-    )
-    # BatchNorm cannot train on a single row.
-    batch_size = max(2, min(wanted, rows))
-    return min(ceil(visits / batch_size), training.max_steps), batch_size
+def _gradients(
+    plan: Plan, network: nn.Module, rows: Rows, batches: Iterator[NDArray[np.int64]], device: str
+) -> Iterator[tuple[torch.Tensor, ...]]:
+    parameters = list(network.parameters())
+    prior = torch.tensor(prior_outputs(plan, rows), dtype=torch.float32, device=device)
+    loss_of = WeightedLoss(plan, rows)
+    for batch in batches:
+        x = torch.from_numpy(rows.x[batch]).to(device)
+        # Fitting outputs that are stretched away from the prior leaves the model's own short.
+        outputs = prior.lerp(network(x), 1 / (1 - plan.training.caution))
+        yield torch.autograd.grad(loss_of(outputs, batch), parameters)
 
 
 def _batches(rows: int, size: int, generator: np.random.Generator) -> Iterator[NDArray[np.int64]]:

@@ -11,7 +11,7 @@ from fedmerit.documents.tensors import tensors_from_bytes, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.models import first_model, predict_classes
 from fedmerit.trainer import train
-from fedmerit.trainer.sgd import schedule
+from fedmerit.trainer.schedule import schedule
 from tests.learning import make_plan, make_rows
 
 IMAGE = (2, 5, 5)

@@ -1,0 +1,31 @@
+"""How much a row of each class counts, in training and in the loss that is scored."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from fedmerit.documents.groups import class_indexes
+from fedmerit.documents.schema import Schema
+
+ByClass = Mapping[str, Annotated[float, Field(ge=1e-6, le=1e9)]]
+ClassWeights = Literal["balanced"] | ByClass
+
+
+def weights_in_order(schema: Schema, weights: ByClass) -> NDArray[np.float64]:
+    """One for each class. Raises `ValueError` for a name that is no class, or one named twice."""
+    indexes = class_indexes(schema, list(weights))
+    if len(set(indexes)) < len(indexes):
+        raise ValueError("a class is named twice; keep one of them")
+    ordered = np.ones(len(schema.classes))
+    ordered[indexes] = list(weights.values())
+    return ordered
+
+
+def balanced(schema: Schema, labels: NDArray[np.int64]) -> dict[str, float]:
+    """Weights with which all classes count alike. One without rows counts as the rarest does."""
+    counts = np.bincount(labels, minlength=len(schema.classes))
+    weights = counts.max() / np.maximum(counts, counts[counts > 0].min())
+    return {name: float(f"{one:.4g}") for name, one in zip(schema.classes, weights, strict=True)}

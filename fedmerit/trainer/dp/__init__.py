@@ -1,0 +1,1 @@
+"""DP-SGD, after Abadi et al., "Deep Learning with Differential Privacy"."""

@@ -50,7 +50,7 @@ def measured(plan, model, rows):
     groups = Groups(plan.data, COLUMN).rows_of_each(rows.x)
     by_group = [confusion_of(rows.y[at], chosen[at]) for at in groups]
     whole = Performance(confusion=confusion_of(rows.y, chosen), fixed_loss=0, groups=by_group)
-    found = whole.measures(class_index(plan.data, FAVOURED))
+    found = whole.with_fairness(class_index(plan.data, FAVOURED))
     return [found[name] for name in MEASURES]
 
 

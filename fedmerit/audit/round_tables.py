@@ -12,7 +12,6 @@ from fedmerit.audit.objects import Failure, attempt
 from fedmerit.audit.round_checks import AnyReport, cid_in, inclusion_problem, report_problem
 from fedmerit.audit.sandbox import MAX_SHOWN
 from fedmerit.chain.types import Kind
-from fedmerit.documents.measures import measures
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
@@ -26,7 +25,7 @@ from fedmerit.examination.registry import EXAMINATIONS
 log = logging.getLogger(__name__)
 
 _ROUNDS_AT_ONCE = 64
-_MEASURES = ("accuracy", "precision", "recall", "f1", "loss")
+_MEASURES = ("accuracy", "precision", "recall", "f1", "auc", "rmse", "loss")
 _NOT_FETCHED = ("unavailable", "too_large", "dropped")
 
 
@@ -131,7 +130,7 @@ class _Loader:
     def _add_report(self, number: int, report: AnyReport) -> None:
         found, method = {}, None
         if isinstance(report, Report):
-            found = measures(report.confusion) | {"accuracy": report.accuracy, "loss": report.loss}
+            found = report.measures
         elif isinstance(report, PostReport):
             found, method = report.after, report.method
         self.reported.measures[number] = {name: found[name] for name in _MEASURES if name in found}

@@ -45,7 +45,9 @@ CREATE TABLE spec_steps (position INT PRIMARY KEY, step TEXT);
 CREATE TABLE reports (
   round INT PRIMARY KEY,
   method TEXT,           -- of a post-processing round
-  accuracy REAL, precision REAL, recall REAL, f1 REAL, loss REAL
+  accuracy REAL, precision REAL, recall REAL, f1 REAL, auc REAL,   -- NULL for a numeric target
+  rmse REAL,             -- NULL for classes
+  loss REAL
 );
 CREATE TABLE entries (
   round INT, member INT, cid TEXT,

@@ -1,6 +1,7 @@
-"""A confusion matrix as documents hold it, and the measures that follow from it."""
+"""A confusion matrix as documents hold it, the measures that follow from it, and their wording."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import pairwise
 from statistics import fmean
 from typing import Annotated
@@ -8,6 +9,14 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from fedmerit.documents.schema import MAX_CLASSES
+
+_HEADLINE = {
+    "accuracy": "accuracy {:.1%}",
+    "f1": "F1 {:.3f}",
+    "auc": "AUC {:.3f}",
+    "rmse": "RMSE {:.6g}",
+    "loss": "loss {:.4f}",
+}
 
 _Class = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
 _Cells = tuple[tuple[_Class, _Class, Annotated[int, Field(ge=1, lt=2**31)]], ...]
@@ -50,3 +59,14 @@ def measures(confusion: Confusion) -> dict[str, float]:
         "recall": mean_hits_over(actual),
         "f1": 2 * mean_hits_over(both),
     }
+
+
+def headline(found: Mapping[str, float]) -> dict[str, float | None]:
+    """The measures that commands print as JSON. Those that a task lacks are None."""
+    return {name: found.get(name) for name in _HEADLINE}
+
+
+def in_words(found: Mapping[str, object]) -> str:
+    return ", ".join(
+        form.format(found[name]) for name, form in _HEADLINE.items() if found.get(name) is not None
+    )

@@ -7,31 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from fedmerit.documents.base import Cid, Document, Record
+from fedmerit.documents.base import Cid, Document
 from fedmerit.documents.groups import MAX_GROUPS
-from fedmerit.documents.measures import Confusion, measures
-from fedmerit.documents.report import SCORE_ONE, Fixed
+from fedmerit.documents.measures import Confusion
+from fedmerit.documents.report import Quality
 
 MAX_MEASURED = 2_000_000
 """This many values leave a third of a document's bytes for the rest."""
 
 
-class Performance(Record):
-    """One model on the validation set."""
-
-    confusion: Confusion
-    fixed_loss: Fixed
+class Performance(Quality):
     groups: tuple[Confusion | None, ...] = Field((), max_length=MAX_GROUPS)
     """For each category of the spec's column. None where the validation set has no row of it."""
 
-    def measures(self, favoured: int | None) -> dict[str, float]:
+    def with_fairness(self, favoured: int | None) -> dict[str, float]:
         """A difference is the highest rate of any group minus the lowest."""
-        general = measures(self.confusion) | {"loss": self.fixed_loss / SCORE_ONE}
         if favoured is None:
-            return general
+            return self.measures
         groups = [group or () for group in self.groups]
         deserving = [tuple(cell for cell in group if cell[0] == favoured) for group in groups]
-        return general | {
+        return self.measures | {
             "demographic_parity_difference": _difference(groups, favoured),
             "equal_opportunity_difference": _difference(deserving, favoured),
         }
@@ -55,16 +50,16 @@ class PostReport(Document):
         return ()
 
     @property
-    def confusion(self) -> Confusion:
+    def confusion(self) -> Confusion | None:
         return self.final.confusion
 
     @property
     def before(self) -> dict[str, float]:
-        return self.trained.measures(self.favoured)
+        return self.trained.with_fairness(self.favoured)
 
     @property
     def after(self) -> dict[str, float]:
-        return self.final.measures(self.favoured)
+        return self.final.with_fairness(self.favoured)
 
     @property
     def values(self) -> NDArray[np.float32]:

@@ -1,12 +1,14 @@
 """An evaluator's report: what it measured, and the scores and weights that follow from that."""
 
+from math import sqrt
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedmerit.documents.base import Cid, Document, Record
 from fedmerit.documents.learning import MAX_EVALUATIONS
-from fedmerit.documents.measures import Confusion, correct_and_total
+from fedmerit.documents.measures import Confusion, correct_and_total, measures
+from fedmerit.documents.schema import Schema
 from fedmerit.documents.terms import MAX_TRAINERS
 
 SCORE_ONE = 10**9
@@ -26,9 +28,44 @@ Method = Literal["exact"] | Annotated[int, Field(ge=1)]
 WhyKept = Literal["nothing_to_score", "no_gain"]
 
 
-def fixed_accuracy_of(confusion: Confusion) -> int:
+def fixed_accuracy_of(confusion: Confusion | None) -> int | None:
+    if confusion is None:
+        return None
     correct, total = correct_and_total(confusion)
     return correct * SCORE_ONE // total
+
+
+def rmse_of(schema: Schema, fixed_loss: int) -> float | None:
+    """Every machine rounds these three operations alike, so judges compare it exactly."""
+    return sqrt(max(fixed_loss, 0) / SCORE_ONE) * schema.target.scale if schema.target else None
+
+
+class Quality(Record):
+    """One model on the validation set."""
+
+    fixed_loss: Fixed
+    """Cross-entropy under the spec's class weights, or the standardised target's squared error."""
+    confusion: Confusion | None = None
+    fixed_auc: Fixed | None = None
+    """These two are only for classes, and the second takes rows of two of them."""
+    rmse: float | None = None
+    """Only for a target, and in its own units."""
+
+    @property
+    def loss(self) -> float:
+        return self.fixed_loss / SCORE_ONE
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.measures.get("accuracy")
+
+    @property
+    def measures(self) -> dict[str, float]:
+        """Those that the task has, of accuracy, precision, recall, f1, auc, rmse and loss."""
+        auc = None if self.fixed_auc is None else self.fixed_auc / SCORE_ONE
+        rest = {"auc": auc, "rmse": self.rmse, "loss": self.loss}
+        of_classes = measures(self.confusion) if self.confusion else {}
+        return of_classes | {name: value for name, value in rest.items() if value is not None}
 
 
 class LeftOut(Record):
@@ -74,7 +111,9 @@ class Plateau(Record):
     """How many have been scored since."""
 
 
-class Report(Document):
+class Report(Document, Quality):
+    """Its quality is the new model's."""
+
     round: int = Field(ge=0)
     seed: str = Field(pattern=r"^([0-9a-f]{2})*$")
     base_model: Cid
@@ -89,21 +128,8 @@ class Report(Document):
     method: Method
     model_kept: WhyKept | None
     """Why every weight is 0, if so."""
-    fixed_accuracy: Fixed
-    fixed_loss: Fixed
-    confusion: Confusion
-    """Of the new model, on the validation set."""
+    fixed_accuracy: Fixed | None
     plateau: Plateau | None = None
     """Only in a task that stops on one."""
     last: bool = False
     """Training stops early after this round."""
-
-    @property
-    def accuracy(self) -> float:
-        """Of the new model, on the validation set."""
-        return self.fixed_accuracy / SCORE_ONE
-
-    @property
-    def loss(self) -> float:
-        """Of the new model, on the validation set."""
-        return self.fixed_loss / SCORE_ONE

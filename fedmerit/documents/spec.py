@@ -91,6 +91,7 @@ class Plan(Document):
             "reweigh": self.reweigh,
             "class_weights": self.class_weights,
             f'post_processing.method = "{post and post.method}"': post and post.shifts_groups,
+            "post_processing.column": post and post.column,
         }
         if self.data.target and (key := next(filter(for_classes.get, for_classes), None)):
             raise ValueError(

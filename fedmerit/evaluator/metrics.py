@@ -3,7 +3,6 @@
 Distances are in tolerances: 1 is as far as floating point alone may carry two honest judges apart.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from math import inf
 from typing import Any, Protocol
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.report import SCORE_ONE
-from fedmerit.evaluator.rule import Metric
 
 LOSS_TOLERANCE = 1e-5
 """As a fraction of 1 + the loss."""
@@ -34,21 +32,40 @@ class Reading(Comparable, Protocol):
         """More is better."""
 
 
-class Loss:
-    """Mean cross-entropy. The utility is its negative."""
+class _MeanLoss:
+    """The utility is its negative."""
 
-    def __init__(self, logits: NDArray[Any], labels: NDArray[np.int64]) -> None:
-        # NumPy reduces over a few long rows much faster than over many short ones.
-        by_class = logits.T.astype(np.float64, order="C")
-        by_class -= by_class.max(axis=0)
-        losses = np.log(np.exp(by_class).sum(axis=0)) - by_class[labels, np.arange(len(labels))]
-        self.utility = -round(float(losses.mean()) * SCORE_ONE)
+    def __init__(self, losses: NDArray[np.float64], weights: NDArray[np.float64] | None) -> None:
+        self.utility = -round(float(np.average(losses, weights=weights)) * SCORE_ONE)
 
     def distance(self, claim: int) -> float:
         return abs(claim - self.utility) / (LOSS_TOLERANCE * (SCORE_ONE - self.utility))
 
-    def drift(self, other: "Loss") -> float:
+    def drift(self, other: "_MeanLoss") -> float:
         return self.distance(other.utility)
+
+
+class Loss(_MeanLoss):
+    """Cross-entropy, with a weight for each row if there are any."""
+
+    def __init__(
+        self,
+        logits: NDArray[Any],
+        labels: NDArray[np.int64],
+        weights: NDArray[np.float64] | None = None,
+    ) -> None:
+        # NumPy reduces over a few long rows much faster than over many short ones.
+        by_class = logits.T.astype(np.float64, order="C")
+        by_class -= by_class.max(axis=0)
+        losses = np.log(np.exp(by_class).sum(axis=0)) - by_class[labels, np.arange(len(labels))]
+        super().__init__(losses, weights)
+
+
+class SquaredError(_MeanLoss):
+    """Of the standardised target, so a model that knows only its mean has a loss of about 1."""
+
+    def __init__(self, outputs: NDArray[Any], targets: NDArray[np.float32]) -> None:
+        super().__init__(np.square(outputs[:, 0].astype(np.float64) - targets), None)
 
 
 class Accuracy:
@@ -83,9 +100,3 @@ class Accuracy:
         logits[at_label] = -inf
         margins: NDArray[np.float64] = (own - logits.max(axis=1)) / scale
         return margins
-
-
-METRICS: dict[Metric, Callable[[NDArray[Any], NDArray[np.int64]], Reading]] = {
-    "loss": Loss,
-    "accuracy": Accuracy,
-}

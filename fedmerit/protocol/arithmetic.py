@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from fedmerit.aggregator.registry import FUSIONS
-from fedmerit.documents.report import Entry, Report, fixed_accuracy_of
+from fedmerit.documents.report import Entry, Quality, Report, fixed_accuracy_of, rmse_of
 from fedmerit.documents.spec import Plan
 from fedmerit.evaluator.rule import Mix, Past, Totals
 from fedmerit.protocol.comparison import MismatchError, expect
@@ -61,6 +61,7 @@ def expect_arithmetic(
     expect("the method", report.method, derived.method)
     _expect_entries(report.entries, derived.entries)
     expect("the reason for keeping the model", report.model_kept, derived.model_kept)
+    expect_shape(plan, report)
     accuracy = fixed_accuracy_of(report.confusion)
     expect("the accuracy, by the confusion matrix,", report.fixed_accuracy, accuracy)
     if report.previous is None or report.previous in report.lacking or not needs_previous(plan):
@@ -70,6 +71,14 @@ def expect_arithmetic(
     last = is_last(plan.stop, report.fixed_accuracy, report.plateau)
     expect("whether this is the last round", report.last, last)
     return derived
+
+
+def expect_shape(plan: Plan, quality: Quality) -> None:
+    """It has the measures that the task's label calls for, and no others."""
+    expect("whether there is a confusion matrix", bool(quality.confusion), not plan.data.target)
+    expect("the RMSE, by the loss,", quality.rmse, rmse_of(plan.data, quality.fixed_loss))
+    if plan.data.target:
+        expect("the AUC", quality.fixed_auc, None)
 
 
 def _expect_entries(entries: Sequence[Entry], derived: Sequence[Entry]) -> None:

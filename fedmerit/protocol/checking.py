@@ -1,20 +1,21 @@
 """Checking another judge's report: the exact part whole, then the measurements again."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 from random import SystemRandom
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedmerit.documents.measures import Confusion
 from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Report
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
-from fedmerit.evaluator.meter import Meter, NotFiniteError, Quantity
+from fedmerit.evaluator.gauge import Claimed, NotFiniteError, Quantity, claims_in
+from fedmerit.evaluator.meter import Meter
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix
@@ -36,7 +37,7 @@ CHALLENGE_BEYOND = 2.0
 class _Claim(NamedTuple):
     mix: Mix
     metric: Quantity
-    value: int | Confusion
+    value: Claimed
 
 
 def check_report(
@@ -114,8 +115,7 @@ def _claims(
     if sample is not None and sample < len(lines):
         lines = _sampled(lines, sample)
     if mixer.can_build(derived.new_model):
-        lines.append(_Claim(derived.new_model, "confusion", report.confusion))
-        lines.append(_Claim(derived.new_model, "loss", -report.fixed_loss))
+        lines += (_Claim(derived.new_model, *claim) for claim in claims_in(report).items())
     return sorted(lines, key=lambda claim: claim.mix.coalition.bit_count())
 
 
@@ -142,13 +142,18 @@ def _sampled(lines: Sequence[_Claim], size: int) -> list[_Claim]:
 def _check_measurements(
     meter: Meter, mixer: Mixer, members: Sequence[int], claims: Sequence[_Claim]
 ) -> Iterator[Finding]:
+    @lru_cache(maxsize=1)  # the claims about the new model follow one another
+    def run(mix: Mix) -> tuple[Tensors, NDArray[Any]]:
+        model = mixer.model(mix)
+        return model, meter.outputs(model)
+
     suspects: set[int] = set()
     for mix, metric, value in claims:
         trainers = members_of(mix.coalition)
         if suspects.intersection(trainers):
             continue
         what = f"the {metric} of members {[members[one] for one in trainers]} ({mix.game})"
-        distance = _distance(meter, mixer.model(mix), metric, value)
+        distance = _distance(meter, *run(mix), metric, value)
         if distance is None:
             unstable = mixer.suspects(mix, partial(meter.is_unstable, metric=metric))
             suspects.update(unstable)
@@ -163,10 +168,12 @@ def _check_measurements(
             yield Finding(Verdict.OFF if distance > UPHOLD_BEYOND else Verdict.CLOSE, reason)
 
 
-def _distance(meter: Meter, model: Tensors, metric: Quantity, claim: object) -> float | None:
+def _distance(
+    meter: Meter, model: Tensors, outputs: NDArray[Any], metric: Quantity, claim: object
+) -> float | None:
     """How many tolerances a claim is off, or None if this machine cannot tell."""
     try:
-        distance = meter.compare(model, metric).distance(claim)
+        distance = meter.gauge.compare(outputs, metric).distance(claim)
     except NotFiniteError:
         return None
     if distance <= SIGN_WITHIN or distance == inf:

@@ -8,7 +8,8 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
-from fedmerit.evaluator.meter import Meter, NotFiniteError
+from fedmerit.evaluator.gauge import NotFiniteError
+from fedmerit.evaluator.meter import Meter
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix, Past
@@ -72,7 +73,7 @@ def _report(
 
     derived = derive(plan, inputs.seed, seats, geometry, measure, past)
     with built(derived.new_model) as model:
-        confusion, loss = meter.confusion(model), -meter.read(model, "loss").utility
+        quality = meter.quality(model)
     report = Report(
         round=inputs.number,
         seed=inputs.seed.hex(),
@@ -84,9 +85,8 @@ def _report(
         table=derived.table,
         method=derived.method,
         model_kept=derived.model_kept,
-        fixed_accuracy=fixed_accuracy_of(confusion),
-        fixed_loss=loss,
-        confusion=confusion,
+        fixed_accuracy=fixed_accuracy_of(quality.confusion),
+        **dict(quality),
     )
     plateau = plateau_after(plan.stop, report, inputs.previous)
     last = is_last(plan.stop, report.fixed_accuracy, plateau)

@@ -17,9 +17,10 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError, MalformedError
 from fedmerit.evaluator.confusion import Predictions, confusion_of
-from fedmerit.evaluator.meter import MAX_DRIFT, MAX_LOGIT
-from fedmerit.evaluator.metrics import Loss
+from fedmerit.evaluator.gauge import Gauge, claims_in
+from fedmerit.evaluator.meter import MAX_DRIFT
 from fedmerit.models.inference import Predictor
+from fedmerit.protocol.arithmetic import expect_shape
 from fedmerit.protocol.checking import CHALLENGE_BEYOND, SIGN_WITHIN, UPHOLD_BEYOND
 from fedmerit.protocol.comparison import MismatchError, expect, gravest
 from fedmerit.protocol.inputs import Finding, Verdict
@@ -90,28 +91,26 @@ class _Reading:
     def __init__(self, method: Method, precise: Tensors, device: str) -> None:
         plan, rows, column = method.plan, method.validation, method.settings.column
         logits = Predictor(plan, precise, rows.x, device).logits(precise)
-        if not np.abs(logits).max() <= MAX_LOGIT:
+        gauge = Gauge(plan, rows.y)
+        if not gauge.accepts(logits):
             raise FedmeritError("the model's outputs overflow, before or after post-processing")
-        self._loss = Loss(logits, rows.y)
-        self._whole = Predictions(logits, rows.y)
+        quality = gauge.quality(logits)
+        self._whole = {one: gauge.compare(logits, one) for one in claims_in(quality)}
         groups = Groups(plan.data, column).rows_of_each(rows.x) if column else []
         self._groups = [Predictions(logits[at], rows.y[at]) if len(at) else None for at in groups]
-        chosen = logits.argmax(axis=1)
-        self.performance = Performance(
-            confusion=confusion_of(rows.y, chosen),
-            fixed_loss=-self._loss.utility,
-            groups=tuple(confusion_of(rows.y[at], chosen[at]) or None for at in groups),
-        )
+        by_group = (confusion_of(rows.y[at], logits[at].argmax(axis=1)) or None for at in groups)
+        self.performance = Performance(**dict(quality), groups=tuple(by_group))
 
     def distance(self, claim: Performance) -> float:
         if list(map(bool, claim.groups)) != list(map(bool, self._groups)):
             return inf
-        pairs = zip((self._whole, *self._groups), (claim.confusion, *claim.groups), strict=True)
-        confusions = (mine.distance(theirs) for mine, theirs in pairs if mine and theirs)
-        return max(self._loss.distance(-claim.fixed_loss), *confusions)
+        pairs = zip(self._groups, claim.groups, strict=True)
+        groups = [mine.distance(theirs) for mine, theirs in pairs if mine and theirs]
+        whole = [self._whole[one].distance(theirs) for one, theirs in claims_in(claim).items()]
+        return max(whole + groups)
 
     def drift(self, other: "_Reading") -> float:
-        return max(self._loss.drift(other._loss), self._whole.drift(other._whole))
+        return max(mine.drift(other._whole[one]) for one, mine in self._whole.items())
 
 
 def _favoured(method: Method) -> int | None:
@@ -126,6 +125,8 @@ def _check_header(method: Method, inputs: PostInputs, report: PostReport) -> Non
     expect("the method", report.method, method.settings.method)
     expect("the favoured class", report.favoured, _favoured(method))
     expect("the number of measured values", len(report.values), method.count())
+    for performance in (report.trained, report.final):
+        expect_shape(method.plan, performance)
 
 
 def _check_measurements(

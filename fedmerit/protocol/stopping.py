@@ -20,8 +20,8 @@ def plateau_after(stop: Stop, report: Report, previous: Report | None) -> Platea
     return Plateau(fixed_loss=before.fixed_loss, rounds=before.rounds + 1)
 
 
-def is_last(stop: Stop, fixed_accuracy: int, plateau: Plateau | None) -> bool:
-    if stop.target_accuracy is not None and fixed_accuracy >= _fixed(stop.target_accuracy):
+def is_last(stop: Stop, fixed_accuracy: int | None, plateau: Plateau | None) -> bool:
+    if stop.target_accuracy is not None and (fixed_accuracy or 0) >= _fixed(stop.target_accuracy):
         return True
     return bool(stop.plateau_rounds and plateau and plateau.rounds >= stop.plateau_rounds)
 

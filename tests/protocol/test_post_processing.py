@@ -87,7 +87,7 @@ def test_the_differences_are_those_worked_by_hand():
     b = ((0, 0, 6), (1, 0, 3), (1, 1, 1))
     undeserving = ((0, 0, 5),)
     performance = Performance(confusion=a, fixed_loss=0, groups=(a, None, b, undeserving))
-    found = performance.measures(favoured=1)
+    found = performance.with_fairness(favoured=1)
     assert found["demographic_parity_difference"] == 4 / 8 - 0 / 5
     assert found["equal_opportunity_difference"] == 3 / 4 - 1 / 4
 

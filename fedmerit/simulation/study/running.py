@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedmerit.documents.study import MethodName, Setting, Study
 from fedmerit.errors import InputError
-from fedmerit.evaluator.meter import NotFiniteError
+from fedmerit.evaluator.gauge import NotFiniteError
 from fedmerit.models.devices import check_device
 from fedmerit.simulation.study.dataset import Dataset
 from fedmerit.simulation.study.dealing import deal

@@ -49,14 +49,19 @@ class FineTuning(Method):
         inputs = np.ones((rows, self._shape[1]))
         Predictor(self.plan, precise, self.tuning.x, device).write_output_inputs(inputs[:, :-1])
         layer = np.column_stack([precise["output.weight"], precise["output.bias"]])
-        # Softmax curves by at most 1/2, so L is at most half the rows' mean squared length.
-        rate = 2 / np.vdot(inputs, inputs)
+        by_class, is_target = self.plan.weights_by_class(), bool(self.plan.data.target)
+        weights = np.ones(rows) if by_class is None else by_class[labels]
+        # Softmax curves by at most 1/2 and half a square by 1, times a row's squared length.
+        rate = (1 if is_target else 2) / np.einsum("i,ij,ij", weights, inputs, inputs)
         for _ in range(self.settings.steps):
             errors = layer @ inputs.T
-            errors = np.exp(errors - errors.max(axis=0))
-            errors /= errors.sum(axis=0)
-            errors[labels, np.arange(rows)] -= 1
-            layer -= rate * (errors @ inputs)
+            if is_target:
+                errors -= labels
+            else:
+                errors = np.exp(errors - errors.max(axis=0))
+                errors /= errors.sum(axis=0)
+                errors[labels, np.arange(rows)] -= 1
+            layer -= rate * ((errors * weights) @ inputs)
         # The larger an input, the less its weight must move to matter.
         largest = np.maximum(1, np.maximum(inputs.max(axis=0), -inputs.min(axis=0)))
         return Measurement(layer.ravel(), (TOLERANCE * (np.abs(layer) + 1 / largest)).ravel())

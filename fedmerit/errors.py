@@ -21,6 +21,12 @@ class UnavailableError(FedmeritError):
     """IPFS answered, but no peer delivered the content in time. This is nobody's provable fault."""
 
 
+class PrivateError(UnavailableError):
+    """The content is encrypted to others. That says nothing about whether it is right."""
+
+    exit_code = 2
+
+
 class MalformedError(FedmeritError):
     """Published content is not what it must be. Everyone who has the bytes sees the same."""
 

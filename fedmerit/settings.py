@@ -17,6 +17,7 @@ import click
 from fedmerit.errors import FedmeritError, InputError
 
 if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
     from eth_typing import ChecksumAddress
 
     from fedmerit.chain.connection import Chain
@@ -176,6 +177,13 @@ class Settings(ExitStack):
 
         return Store(self.kubo())
 
+    def store_of(self, task: Task) -> Store:
+        return self.store().opened(task, self.reader)
+
+    def reader(self) -> LocalAccount | None:
+        """The key to read a private task with, if one is set."""
+        return unlocked(name) if (name := self.get("key")) else None
+
     def factory(self) -> Factory:
         from fedmerit.chain.factory import Factory
 
@@ -235,7 +243,6 @@ class Settings(ExitStack):
         return self.address(None)[:10] if name == DEFAULT_KEY else name
 
     def sender(self, key: str | None = None) -> Sender:
-        from fedmerit.chain.keys import unlock
         from fedmerit.chain.sender import Sender
 
         name = key or self.require("key")
@@ -245,7 +252,7 @@ class Settings(ExitStack):
                 "so with tokens of value, name one that you trust with --rpc.",
                 self.chain.name,
             )
-        return Sender(self.chain, unlock(name, lambda: password(f"Password of {name}")))
+        return Sender(self.chain, unlocked(name))
 
     def address(self, who: str | None) -> ChecksumAddress:
         """Of an address, of a key's name, or with None of the key that is set."""
@@ -267,6 +274,12 @@ def require_our_code(task: Task) -> None:
         raise FedmeritError(
             f"Do not use this task: {problem}. Ask the sponsor which version of fedmerit made it."
         )
+
+
+def unlocked(name: str) -> LocalAccount:
+    from fedmerit.chain.keys import unlock
+
+    return unlock(name, lambda: password(f"Password of {name}"))
 
 
 def password(prompt: str, repeat: bool = False) -> str:

@@ -15,7 +15,6 @@ from fedmerit.documents.trace_report import TraceReport
 from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.ipfs.kubo import Kubo
-from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node
@@ -47,6 +46,7 @@ class Federation:
         plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})
         draft = Draft(plan, make_rows(120, 0, plan.data.input_shape), test)
         self.task = create_task(draft, self.initiator, network.factory, network.token, self.store)
+        self.store = self.store.opened(self.task, lambda: self.initiator.key)
         self.spec = agreed_spec(self.task, self.store)
         self.members, self.nodes = {}, {}
         for _ in range(members if joining is None else joining):
@@ -56,9 +56,10 @@ class Federation:
         number, sender = len(self.members) + 1, sender or funded(self.network)
         rows = make_rows(60, number, self.spec.data.input_shape)
         data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
-        join(self.task, sender, self.store, self.spec, f"member{number}", data, verifies)
+        store = self.store.opened(self.task, lambda: sender.key)
+        join(self.task, sender, store, self.spec, f"member{number}", data, verifies)
         folder = self.folder / sender.address
-        self.members[number] = Membership(self.task, sender, self.store, self.spec, data, folder)
+        self.members[number] = Membership(self.task, sender, store, self.spec, data, folder)
         self.restart(number)
         return number
 
@@ -88,7 +89,8 @@ class Federation:
         """The CID of the model that a report leads to."""
         like = next(iter(self.members.values())).desk.layout
         updates = [(e.weight, self.store.update(e.update, like)) for e in report.entries]
-        return cid_of(tensors_to_bytes(fuse(self.store.model(report.base_model, like), updates)))
+        fused = fuse(self.store.model(report.base_model, like), updates)
+        return self.store.cid_of(tensors_to_bytes(fused))
 
     def play(self, until=Phase.ENDED, silent=()):
         """Let the nodes work up to that phase, passing any deadline that holds them up."""

@@ -27,7 +27,7 @@ from fedmerit.documents.factsheet import Checked, FactSheet, Place, Source
 from fedmerit.documents.predicate import Predicate
 from fedmerit.errors import FedmeritError, MalformedError
 from fedmerit.ipfs.kubo import Kubo
-from fedmerit.store import Reader
+from fedmerit.store import Reader, Unlock
 
 EVERY_ROUND = range(2**32)
 
@@ -44,6 +44,7 @@ class Options:
     device: str = "cpu"
     model_file: Path | None = None
     """The auditor's own copy of a custom model's code. A replay needs it."""
+    unlock: Unlock = lambda: None
 
 
 def audit_task(task: Task, ipfs: Kubo, options: Options, bundle: Path | None = None) -> FactSheet:
@@ -92,14 +93,16 @@ def _audit(frozen: FrozenChain, objects: Objects, options: Options) -> FactSheet
         return FactSheet(verdict="failed", predicates=(alone,), source=source, facts=None)
 
     load_chain(database, chain)
-    documents = load_documents(database, chain, Reader(objects), options.device, options.model_file)
+    documents = load_documents(
+        database, chain, Reader(objects), options.unlock, options.device, options.model_file
+    )
     database.flush()
     desk, finished = documents.desk, chain.history.finished
     spec = desk.spec if desk else None
     replayed = replay_rounds(database, desk, finished, options.replay) if desk else ()
     rules = built_in(task.terms, spec)
     if options.model:
-        database.mismatches[EXPORTED.name] += differences(options.model, chain, spec)
+        database.mismatches[EXPORTED.name] += differences(options.model, chain, desk)
         rules.append(EXPORTED)
 
     verifier = Verifier(database, chain.name, _to_come(chain))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from fedmerit.documents.spec import Spec
 from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.examination.desk import Desk
 from fedmerit.models.custom.admission import admit
-from fedmerit.store import Reader
+from fedmerit.store import Reader, Unlock
 
 _FETCHES_AT_ONCE = 8
 _MAX_VERSION = 100
@@ -28,6 +29,7 @@ _MAX_VERSION = 100
 class Documents:
     """What the FactSheet shows of the documents."""
 
+    store: Reader
     desk: Desk | None
     """None without a spec."""
     claims: dict[int, MemberClaims]
@@ -35,19 +37,24 @@ class Documents:
 
 
 def load_documents(
-    database: Database, chain: OnChain, store: Reader, device: str, model_file: Path | None
+    database: Database,
+    chain: OnChain,
+    store: Reader,
+    unlock: Unlock,
+    device: str,
+    model_file: Path | None,
 ) -> Documents:
+    with suppress(UnavailableError, MalformedError):  # the same is then noted of the spec
+        store = store.opened(chain.task, unlock)
     desk = _load_spec(database, chain, store, device, model_file)
-    steps = len(desk.spec.preprocessing) if desk else 0
     with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-        claims = _load_members(database, chain, store, steps, pool)
+        claims = _load_members(database, chain, store, desk, pool)
         if desk is None:
-            return Documents(None, claims)
+            return Documents(store, None, claims)
         test_is_readable = _check_named_files(database, desk, chain.history.test_set)
         finished = chain.history.finished
-        return Documents(
-            desk, claims, load_rounds(database, desk, finished, test_is_readable, pool)
-        )
+        reported = load_rounds(database, desk, finished, test_is_readable, pool)
+        return Documents(store, desk, claims, reported)
 
 
 def settings_of(spec: Spec) -> dict[str, Any]:
@@ -103,10 +110,16 @@ def _check_named_files(database: Database, desk: Desk, test_set: str | None) -> 
 
 
 def _load_members(
-    database: Database, chain: OnChain, store: Reader, steps: int, pool: Executor
+    database: Database, chain: OnChain, store: Reader, desk: Desk | None, pool: Executor
 ) -> dict[int, MemberClaims]:
     def fetch(cid: str) -> MemberClaims:
-        return _trimmed(store.document(MemberClaims, cid), steps)
+        try:
+            claims = store.document(MemberClaims, cid)
+        except MalformedError as error:
+            if desk or store.is_private:
+                raise
+            raise UnavailableError(f"{error}; with no spec, they may be encrypted") from None
+        return _trimmed(claims, len(desk.spec.preprocessing) if desk else 0)
 
     cids = {
         member: Application.model_validate(event["application"]).claims

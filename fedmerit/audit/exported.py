@@ -8,8 +8,7 @@ from fedmerit.audit.database import Note
 from fedmerit.audit.onchain import OnChain
 from fedmerit.chain.types import Kind, Phase
 from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel, reading_export
-from fedmerit.documents.spec import Spec
-from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.examination.desk import Desk
 
 EXPORTED = Rule(
     "exported_model",
@@ -19,12 +18,24 @@ EXPORTED = Rule(
 )
 
 
-def differences(folder: Path, chain: OnChain, spec: Spec | None) -> Iterator[Note]:
-    """A running task moves on after an export, so only an ended one asks for its last model."""
-    described, latest = ExportedModel.read(folder), chain.status.round.model
+def differences(folder: Path, chain: OnChain, desk: Desk | None) -> Iterator[Note]:
+    described = ExportedModel.read(folder)
     with reading_export(folder):
-        weights = cid_of((folder / WEIGHTS_FILE).read_bytes())
-    models = _models(chain)
+        content = (folder / WEIGHTS_FILE).read_bytes()
+    # A private model's CID takes the task's key, and an unread task may be a private one.
+    if desk:
+        yield from _other_weights(desk.store.cid_of(content), described, chain)
+    if described.task is None:
+        yield Note("it was simulated, and names no task")
+    elif (described.chain_id, described.task) != (chain.task.chain.id, chain.task.address):
+        yield Note(f"it names the task {described.task} on chain {described.chain_id}")
+    elif desk and described.spec != desk.spec:
+        yield Note("its copy of the spec differs, so it may encode inputs differently")
+
+
+def _other_weights(weights: str, described: ExportedModel, chain: OnChain) -> Iterator[Note]:
+    """A running task moves on after an export, so only an ended one asks for its last model."""
+    models, latest = _models(chain), chain.status.round.model
     if all(weights != model for _, model in models):
         yield Note(f"its weights are {weights}, which is no model of the task")
     elif weights != described.model or (described.finished_rounds, weights) not in models:
@@ -37,12 +48,6 @@ def differences(folder: Path, chain: OnChain, spec: Spec | None) -> Iterator[Not
             f"it is the task's model after {described.finished_rounds} rounds of training, but the "
             f"task has since ended with {latest}; export it again"
         )
-    if described.task is None:
-        yield Note("it was simulated, and names no task")
-    elif (described.chain_id, described.task) != (chain.task.chain.id, chain.task.address):
-        yield Note(f"it names the task {described.task} on chain {described.chain_id}")
-    elif spec and described.spec != spec:
-        yield Note("its copy of the spec differs, so it may encode inputs differently")
 
 
 def _models(chain: OnChain) -> list[tuple[int, str]]:

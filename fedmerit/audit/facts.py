@@ -10,13 +10,11 @@ from fedmerit.audit.onchain import OnChain
 from fedmerit.chain.types import Application, Kind, words
 from fedmerit.documents.factsheet import Facts
 from fedmerit.documents.post_report import PostReport
+from fedmerit.documents.privacy import address_on
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.documents.spec import Spec
 
-_READERS = (
-    "Anyone who can reach the task's IPFS peers, every trainer included. A trainer could have "
-    "trained on it, and been overpaid for that."
-)
+_OVERPAID = "A trainer could have trained on it, and been overpaid for that."
 
 
 def facts_of(chain: OnChain, documents: Documents) -> Facts:
@@ -29,7 +27,7 @@ def facts_of(chain: OnChain, documents: Documents) -> Facts:
     judged = times_judge(chain)
     return Facts.model_validate(
         {
-            "task": _about(chain, spec),
+            "task": _about(chain, spec) | {"validation_readers": _readers(chain, documents)},
             "members": [
                 _party(chain, documents, member, states[chain.name(member)], judged[member])
                 for member in chain.history.joined
@@ -56,7 +54,6 @@ def _about(chain: OnChain, spec: Spec | None) -> dict[str, Any]:
         "settings": settings_of(spec) if spec else {},
         "classes": spec.data.classes if spec else (),
         "validation": spec.validation if spec else None,
-        "validation_readers": _READERS,
         "test_set": chain.history.test_set,
         "first_model": terms.first_model,
         "final_model": chain.status.round.model,
@@ -67,6 +64,31 @@ def _about(chain: OnChain, spec: Spec | None) -> dict[str, Any]:
         "refunded": text(chain.books.refund),
         "forfeited": text(chain.books.ledger.forfeits),
     }
+
+
+def _readers(chain: OnChain, documents: Documents) -> str:
+    """Who could read the validation set."""
+    if documents.desk is None:
+        if documents.store.is_private:
+            return "The task is private. Its spec names the readers, and could not be read."
+        return "Unknown, since the spec could not be read."
+    privacy = documents.desk.spec.privacy
+    if privacy is None:
+        return f"Anyone who can reach the task's IPFS peers, every trainer included. {_OVERPAID}"
+    names = {one.member.account.lower(): chain.name(id_) for id_, one in chain.accounts.items()}
+
+    def listed(cards: tuple[str, ...]) -> str:
+        return ", ".join(names.get(address, address) for address in map(address_on, cards))
+
+    others = "the initiator"
+    if privacy.auditors:
+        others += f", the auditors ({listed(privacy.auditors)})"
+    if privacy.verifiers:
+        return (
+            f"Only {others} and the verifiers ({listed(privacy.verifiers)}), whom the contract "
+            "kept from training. No trainer was sent its key, but a reader could have passed it on."
+        )
+    return f"Only {others} and the members ({listed(privacy.members)}). {_OVERPAID}"
 
 
 def _goal(spec: Spec) -> str:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
-from fedmerit.chain.allow_list import root_of
+from fedmerit.chain.allow_list import allow_list_of, root_of
 from fedmerit.chain.amounts import Amounts
 from fedmerit.chain.token import Token
 from fedmerit.chain.types import ZERO, Terms
@@ -75,6 +75,6 @@ def terms_of(spec: Spec, spec_cid: str, token: Token) -> Terms:
         spec=spec_cid,
         first_model=spec.first_model,
         seed=first_seed(spec),
-        allow_list=root_of(spec.members.allow),
+        allow_list=root_of(allow_list_of(spec)),
         test_seal=bytes.fromhex(spec.test_seal) if spec.test_seal else ZERO,
     )

@@ -73,7 +73,7 @@ def _tables(context: click.Context, _option: click.Parameter, wanted: bool) -> N
 @options.model_file
 @options.device
 @options.as_json
-@with_settings("rpc", "ipfs")
+@with_settings("key", "rpc", "ipfs")
 def audit(
     settings: Settings,
     address: str | None,
@@ -90,7 +90,7 @@ def audit(
     device: str,
     as_json: bool,
 ) -> None:
-    """Check a task from the chain and IPFS alone, with no key.
+    """Check a task from the chain and IPFS alone. Only a private one needs a reader's key.
 
     It exits 0 only if nothing failed, and nothing was missing that should be checkable.
     """
@@ -119,9 +119,8 @@ def audit(
 
     check_device(device)
     own = read_predicates(predicates) if predicates else ()
-    chosen = Options(
-        rounds or (EVERY_ROUND if replay else ()), own, model, timeout, device, model_file
-    )
+    replayed = rounds or (EVERY_ROUND if replay else ())
+    chosen = Options(replayed, own, model, timeout, device, model_file, settings.reader)
     sheet = audit_task(*live, chosen, bundle) if live else audit_bundle(source or Path(), chosen)
     if rounds and sheet.facts:
         finished = [one.number for one in sheet.facts.rounds if one.outcome == "finished"]

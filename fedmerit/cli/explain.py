@@ -15,10 +15,11 @@ from fedmerit.terminal import printable
 @options.task_address
 @click.option("--member", metavar="NAME", help="Only this member, by name or address.")
 @options.as_json
-@with_settings("rpc", "ipfs")
+@with_settings("key", "rpc", "ipfs")
 def explain(settings: Settings, address: str, member: str | None, as_json: bool) -> None:
     """Print a rule model's rules, and what each member's rows did for it."""
-    task, store = settings.task(address), settings.store()
+    task = settings.task(address)
+    store = settings.store_of(task)
     from fedmerit.tasks import explanation
 
     result = explanation.explain(task, store, member)
@@ -39,7 +40,7 @@ def print_explanation(result: Mapping[str, Any], most: int | None = None) -> Non
             {
                 "class": rule["class"],
                 "weight": f"{rule['weight']:.2f}",
-                "support": f"{rule['support']:.1%}",
+                "support": "private" if result["withheld"] else f"{rule['support']:.1%}",
                 "if": rule["text"],
             }
             for rule in rules
@@ -57,6 +58,9 @@ def print_explanation(result: Mapping[str, Any], most: int | None = None) -> Non
 
 
 def _print_members(result: Mapping[str, Any], most: int | None = None) -> None:
+    if result["withheld"]:
+        click.echo("\nWhat was measured on hold-out rows is private to verifiers and auditors.")
+        return
     if result["accuracy"] is None:
         click.echo("\nMembers' rows are traced in the closing round, which has not been finished.")
         return

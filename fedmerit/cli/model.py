@@ -21,10 +21,11 @@ def model() -> None:
 @options.task_address
 @click.option("-o", "--out", type=options.OUTPUT, metavar="DIR", required=True, help="The folder.")
 @options.as_json
-@with_settings("rpc", "ipfs")
+@with_settings("key", "rpc", "ipfs")
 def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
     """Write the latest final model, with the encoding of its inputs."""
-    task, store = settings.task(address), settings.store()
+    task = settings.task(address)
+    store = settings.store_of(task)
     from fedmerit.tasks.export import export_model
 
     exported = export_model(task, store, out)

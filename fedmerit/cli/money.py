@@ -10,6 +10,7 @@ from fedmerit.cli import options
 from fedmerit.cli.output import flattened, print_csv, print_fields, print_json, print_pay, rounded
 from fedmerit.cli.settings import Settings, password, with_settings
 from fedmerit.errors import FedmeritError
+from fedmerit.settings import unlocked
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,21 @@ def new(name: str, no_password: bool, as_json: bool) -> None:
 def address(settings: Settings, name: str | None, as_json: bool) -> None:
     """Print a key's address."""
     _print_address(settings.address(name), as_json)
+
+
+@key.command()
+@click.argument("name", required=False)
+@options.as_json
+@with_settings("key")
+def card(settings: Settings, name: str | None, as_json: bool) -> None:
+    """Print the line by which a private task lists a key. It holds no secret."""
+    from fedmerit.chain.cards import card_of
+
+    line = card_of(unlocked(name or settings.require("key")))
+    if as_json:
+        print_json({"card": line})
+    else:
+        click.echo(line)
 
 
 @click.command()

@@ -136,14 +136,14 @@ def status(settings: Settings, address: str, as_json: bool) -> None:
 @task.command()
 @options.task_address
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
-@with_settings("rpc", "ipfs")
+@with_settings("key", "rpc", "ipfs")
 def watch(settings: Settings, address: str, as_json: bool) -> None:
     """Print what has happened in a task, and follow it until it ends."""
     from fedmerit.chain.waiting import Commentary
     from fedmerit.tasks.following import Narrator, follow
 
     followed = settings.task(address)
-    narrate = Narrator(followed, settings.store())
+    narrate = Narrator(followed, settings.store(), settings.reader)
     for event in follow(followed, _WATCH_PAUSE_SECONDS, Commentary(followed)):
         if sentence := narrate(event):
             if as_json:
@@ -199,7 +199,7 @@ def unseal(settings: Settings, address: str, file: Path | None) -> None:
     show_default=True,
     help="What is wrong. Only availability risks no bond.",
 )
-@click.option("--reason", metavar="TEXT", required=True, help="What voters should look at.")
+@click.option("--reason", metavar="TEXT", required=True, help="What is wrong. It is public.")
 @click.option("--round", "number", type=int, metavar="N", help="Refuse if it is another round.")
 @with_settings("key", "rpc")
 def challenge(

@@ -17,6 +17,7 @@ from fedmerit.documents.lineage import Lineage
 from fedmerit.documents.pool import Pool
 from fedmerit.documents.post_processing import PostProcessing
 from fedmerit.documents.predicate import Predicates
+from fedmerit.documents.privacy import Privacy
 from fedmerit.documents.schema import Schema, Word
 from fedmerit.documents.terms import JUDGES, MAX_TRAINERS, Deadlines, Members, Money, Rounds
 
@@ -51,10 +52,16 @@ class Plan(Document):
     pool: Pool | None = None
     rounds: Rounds = Rounds()
     members: Members = Members()
+    privacy: Privacy | None = None
     money: Money = Money()
     deadlines: Deadlines = Deadlines()
     predicates: Predicates | None = None
     data: Schema
+
+    @property
+    def only_verifiers(self) -> int:
+        """How many members may only verify. If any, the validation set is hidden from the rest."""
+        return len(self.privacy.verifiers) if self.privacy else 0
 
     @property
     def tuning_set(self) -> str | None:
@@ -166,6 +173,12 @@ class Plan(Document):
                 f"{post.method} rewrites a built-in model's output layer; with a custom model, "
                 'use "gaussian_noise" or delete [post_processing]'
             )
+        return self
+
+    @model_validator(mode="after")
+    def _one_list_of_members(self) -> Self:
+        if self.privacy and self.members.allow:
+            raise ValueError("[privacy] lists who may join, so members.allow must be empty")
         return self
 
     @model_validator(mode="after")

@@ -15,7 +15,6 @@ from fedmerit.documents.trace_report import TraceEntry
 from fedmerit.errors import MalformedError, TooLargeError, UnavailableError
 from fedmerit.examination.case import Case, Revealed, Ruling
 from fedmerit.examination.desk import Desk
-from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.protocol.inputs import Finding, Verdict
 from fedmerit.store import Reader
 
@@ -67,7 +66,7 @@ class Examination(ABC, Generic[R]):
         model = self.new_model(ruling)
         if model is None:
             return Finding(Verdict.CONTESTED, "an input of the new model cannot be fetched"), None
-        if (expected := cid_of(model)) != published:
+        if (expected := self._desk.store.cid_of(model)) != published:
             reason = f"the new model should be {expected}, not {published}"
             return Finding(Verdict.WRONG, reason), None
         return Finding(Verdict.SOUND, "the new model follows from the evaluation"), model

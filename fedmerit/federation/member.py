@@ -34,7 +34,7 @@ class MemberJob:
 
     name: str
     key: bytes = field(repr=False)
-    data: LocalData
+    data: LocalData | None
     spec: Spec
     task: ChecksumAddress
     rpc: str
@@ -50,13 +50,11 @@ def serve(job: MemberJob) -> None:
     log_to_stderr(logging.WARNING, prefix=f"{job.name}: ")
     torch.set_num_threads(job.threads)
     chain = Chain(job.rpc)
-    # All share one daemon, where whatever is added stays pinned.
-    store = Store(Kubo(job.ipfs))
-    sender = Sender(chain, Account.from_key(job.key))
-    membership = Membership(
-        Task(chain, job.task), sender, store, job.spec, job.data, job.folder, job.device
-    )
+    task, sender = Task(chain, job.task), Sender(chain, Account.from_key(job.key))
     try:
+        # All share one daemon, where whatever is added stays pinned.
+        store = Store(Kubo(job.ipfs)).opened(task, lambda: sender.key)
+        membership = Membership(task, sender, store, job.spec, job.data, job.folder, job.device)
         admit(job.spec, job.model_file)
         # One person runs every node, so a third opinion would add nothing.
         Node(membership, watch="off").run()

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from eth_account import Account
+from eth_account.signers.local import LocalAccount
 
 from fedmerit.audit.custom import check_predicates
 from fedmerit.audit.saving import save_record
@@ -25,13 +26,12 @@ from fedmerit.devnet.provision import Network, bring_up, devnet, provision
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
-from fedmerit.documents.task_file import revised
 from fedmerit.errors import FedmeritError
+from fedmerit.federation.cast import Cast
 from fedmerit.federation.forkserver import preload
 from fedmerit.federation.member import MemberJob
 from fedmerit.federation.names import member_names
 from fedmerit.federation.processes import running_nodes
-from fedmerit.federation.terms import one_machine
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models.devices import check_device
 from fedmerit.node.identity import LocalData
@@ -60,6 +60,12 @@ class Result:
     """What `explain --json` prints, for a rule model."""
 
 
+class _Member(NamedTuple):
+    name: str
+    key: LocalAccount
+    data: LocalData | None
+
+
 def run_federation(
     plan: TaskFile,
     folder: Path,
@@ -72,16 +78,19 @@ def run_federation(
     preload()
     check_device(device)
     check_predicates(plan.predicates or (), "The task file")
-    draft = Draft.read(revised(plan, one_machine(len(files))), folder)
+    cast = Cast.new(plan, len(files))
+    draft = Draft.read(cast.plan, folder)
     data = [LocalData.read(file, plan.data) for file in files]
-    members = dict(zip(member_names(files), data, strict=True))
+    members = list(map(_Member, member_names(files), cast.trainers, data))
+    members += [_Member(f"verifier {n}", key, None) for n, key in enumerate(cast.verifiers, 1)]
     if out:
         check_export_folder(out)
     with _network() as network, tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state:
         store = Store(Kubo(network.ipfs))
         # Twice the budget also covers a test set's bond.
-        initiator = _funded(network, 2 * network.token.units(plan.money.budget))
+        initiator = _funded(network, Account.create(), 2 * network.token.units(plan.money.budget))
         task = create_task(draft, initiator, network.factory, network.token, store)
+        store = store.opened(task, lambda: initiator.key)
         log.info("Created task %s.", task.address)
         model_file = folder / plan.model.file if plan.model.file else None
         jobs = _join_all(network, task, store, members, Path(state), device, model_file)
@@ -90,8 +99,10 @@ def run_federation(
             withdraw(task, initiator, owner)
         if out:
             export_model(task, store, out)
-            verdict = save_record(task, store.ipfs, out).verdict
+            verdict = save_record(task, store.ipfs, out, lambda: initiator.key).verdict
             log.info("Saved the model, a bundle and a FactSheet (audit: %s) in %s.", verdict, out)
+            if plan.privacy and not plan.privacy.auditors:
+                log.warning("Nobody can read the bundle: list your card in privacy.auditors.")
         return _result(task, store, seconds)
 
 
@@ -106,8 +117,8 @@ def _network() -> Iterator[Network]:
         yield provision(endpoints, Account.create())
 
 
-def _funded(network: Network, units: int) -> Sender:
-    sender = Sender(network.factory.chain, Account.create())
+def _funded(network: Network, key: LocalAccount, units: int) -> Sender:
+    sender = Sender(network.factory.chain, key)
     network.fund(sender.address, units)
     return sender
 
@@ -116,7 +127,7 @@ def _join_all(
     network: Network,
     task: Task,
     store: Store,
-    members: dict[str, LocalData],
+    members: Sequence[_Member],
     state: Path,
     device: str,
     model_file: Path | None,
@@ -125,8 +136,8 @@ def _join_all(
     spec = agreed_spec(task, store)
     cores = psutil.cpu_count(logical=False) or 1
     jobs = []
-    for name, data in members.items():
-        sender = _funded(network, task.terms.stake)
+    for name, key, data in members:
+        sender = _funded(network, key, task.terms.stake)
         join(task, sender, store, spec, name, data)
         jobs.append(
             MemberJob(
@@ -154,7 +165,7 @@ def _see_through(
     on_event: Callable[[Event], None],
 ) -> float:
     """The seconds from the nodes' start to the task's end."""
-    narrate = Narrator(task, store)
+    narrate = Narrator(task, store, lambda: initiator.key)
     with running_nodes(jobs) as nodes:
         started = time.monotonic()
         for event in follow(task, _POLL_SECONDS, nodes.require_alive, Commentary(task)):

@@ -24,7 +24,9 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
     1, by teaching it the inputs' statistics.
     """
     is_rules = plan.model.kind == "rules"
-    tensors = first_rules(plan, layout(plan), validation) if is_rules else _random_network(plan)
+    # A rule's bounds are values of these rows, and every trainer gets the model.
+    shown = None if plan.only_verifiers else validation
+    tensors = first_rules(plan, layout(plan), shown) if is_rules else _random_network(plan)
     if validation is not None:
         bias = tensors["output.bias"]
         bias[:] = prior_outputs(plan, validation)

@@ -1,4 +1,4 @@
-"""What a node can say about itself: its code, its data, and secrets derived from its key."""
+"""What a node can say about its data."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from eth_account.signers.local import LocalAccount
-from nacl.public import PrivateKey
 
-from fedmerit.chain.keys import secret
 from fedmerit.data.load import file_digest, load_rows
 from fedmerit.documents.member import DataClaims
 from fedmerit.documents.rows import Rows
@@ -42,8 +39,3 @@ class LocalData:
             provenance=self.provenance,
             preprocessing=plan.preprocessing,
         )
-
-
-def encryption_key(key: LocalAccount) -> bytes:
-    """The public half of an X25519 key."""
-    return bytes(PrivateKey(secret(key, "encryption")).public_key)

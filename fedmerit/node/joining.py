@@ -2,7 +2,8 @@
 
 from pydantic import ValidationError
 
-from fedmerit.chain.allow_list import proof_for
+from fedmerit.chain.allow_list import allow_list_of, proof_for
+from fedmerit.chain.cards import decryption_key
 from fedmerit.chain.keys import secret
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import MAX_NAME_BYTES, Task
@@ -13,7 +14,7 @@ from fedmerit.documents.member import DataClaims, MemberClaims
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.models import layout
-from fedmerit.node.identity import LocalData, encryption_key
+from fedmerit.node.identity import LocalData
 from fedmerit.store import Store
 
 # A generous figure for all of one member's transactions in a round, and for joining.
@@ -59,6 +60,7 @@ def join(
         return
 
     _require_welcome(task, sender, spec, name)
+    verifies = _may_verify(sender, spec, data) and verifies
     task.token.require(sender.address, task.terms.stake, "the stake")
     sender.require_gas(_GAS_A_ROUND * _ROUNDS_OF_GAS)
     store.model(spec.first_model, layout(spec))
@@ -72,12 +74,12 @@ def join(
         trains=data is not None,
         verifies=verifies,
         consent=task.terms.spec,
-        encryption_key=encryption_key(sender.key),
+        encryption_key=bytes(decryption_key(sender.key).public_key),
         data_hash=data_hash,
         claims=store.publish(about),
     )
     task.token.allow(sender, task.address, task.terms.stake)
-    sender.send(task.join(application, proof_for(sender.address, spec.members.allow)))
+    sender.send(task.join(application, proof_for(sender.address, allow_list_of(spec))))
 
 
 def _require_welcome(task: Task, sender: Sender, spec: Spec, name: str) -> None:
@@ -90,12 +92,30 @@ def _require_welcome(task: Task, sender: Sender, spec: Spec, name: str) -> None:
     if phase != Phase.OPEN:
         state = "ended" if phase == Phase.ENDED else "started"
         raise FedmeritError(f"The task has {state}, and {sender.address} is not a member.")
-    allowed = {address.lower() for address in spec.members.allow}
+    allowed = allow_list_of(spec)
     if allowed and sender.address.lower() not in allowed:
         raise FedmeritError(
             f"{sender.address} is not on the task's allow-list. Use the key that the initiator "
             "listed."
         )
+
+
+def _may_verify(sender: Sender, spec: Spec, data: LocalData | None) -> bool:
+    """Where the task fixes the roles, a trainer needs no flag to take its own."""
+    roles = allow_list_of(spec).get(sender.address.lower())
+    if roles is None:
+        return True
+    if data and not roles.trains:
+        raise InputError(
+            f"{sender.address} is listed as a verifier, who reads the validation set and so may "
+            "not train. Use --role verify, without --data."
+        )
+    if not data and not roles.verifies:
+        raise InputError(
+            f"{sender.address} is listed as a trainer, and only the task's verifiers judge. Give "
+            "its rows with --data."
+        )
+    return roles.verifies
 
 
 def _require_same_data(task: Task, member: int, data: LocalData | None, data_hash: bytes) -> None:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # Hostile judges can make a watcher wait three times, and it must still have time to challenge.
 _WAITS_IN_A_REVIEW = 5
 _SHORTEST_WAIT_SECONDS = 2.0
+_WITHHELD = "the task is private, so the reason is only in the challenger's log"
 
 
 class Judge:
@@ -123,7 +124,9 @@ class Judge:
         """None if this member cannot raise it, as when it has been dismissed before."""
         number, contested = status.round.number, status.mask_of(finding.contested)
         log.warning("Round %d: not accepting the %s: %s", number, words(claim), finding.reason)
-        call = self._task.challenge(status.round, claim, contested, finding.reason)
+        # A reason can quote measurements, and everyone reads the chain.
+        reason = _WITHHELD if self._membership.spec.privacy else finding.reason
+        call = self._task.challenge(status.round, claim, contested, reason)
         try:
             self._membership.sender.estimate(call)
         except RevertedError as error:

@@ -41,7 +41,7 @@ def run_node(
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
-    store = Store(ipfs, keep=True)
+    store = Store(ipfs, keep=True).opened(task, lambda: sender.key)
     spec = agreed_spec(task, store)
     admit(spec, model_file)
     check_model(spec)

@@ -10,7 +10,6 @@ from fedmerit.documents.code import code_hash
 from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
 from fedmerit.errors import InputError, MalformedError, UnavailableError
-from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models.users_code import UsersCodeError
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import data_claims
@@ -35,7 +34,7 @@ class Trainer:
             pending = Pending(
                 round=at.number,
                 base_model=at.model,
-                cid=cid_of(content) if content else None,
+                cid=self._membership.store.cid_of(content) if content else None,
                 salt=secrets.token_hex(32),
             )
             self._outbox.save(pending, content)

@@ -17,13 +17,13 @@ _FLIPPED = "Its labels look flipped: the model disagrees with them far more than
 _REPLICATED = "Its rows look replicated: they are much more alike than everyone's rows are."
 
 
-def explain_rules(plan: Plan, model: Tensors, rows: Rows) -> list[dict[str, Any]]:
+def explain_rules(plan: Plan, model: Tensors, rows: Rows | None) -> list[dict[str, Any]]:
     """The rules that sway the vote, strongest first. Rules that read the same are added up.
 
     A weight is in log-odds: how far the rule lifts its class above the one that it favours least.
     """
     rules = ruleset_of(plan, model)
-    shares = rules.activations(rows.x).mean(axis=0)
+    shares = None if rows is None else rules.activations(rows.x).mean(axis=0)
     explained = []
     for text, alike in _by_text(rules).items():
         lifts = rules.support[:, alike].sum(axis=1)
@@ -34,7 +34,7 @@ def explain_rules(plan: Plan, model: Tensors, rows: Rows) -> list[dict[str, Any]
                     "text": text,
                     "class": plan.data.classes[int(lifts.argmax())],
                     "weight": weight * rules.unit,
-                    "support": float(shares[alike[0]]),
+                    "support": None if shares is None else float(shares[alike[0]]),
                 }
             )
     return sorted(explained, key=lambda rule: -rule["weight"])

@@ -57,7 +57,8 @@ class Simulated:
     @property
     def rewards(self) -> list[int]:
         """In token units, without judges' fees, in the members' order."""
-        return [self.ledger.reward(member + 1) for member in range(self.spec.members.count)]
+        trainers = self.spec.members.count - self.spec.only_verifiers
+        return [self.ledger.reward(member + 1) for member in range(trainers)]
 
 
 def simulate(
@@ -73,7 +74,8 @@ def simulate(
     draw: Draw | None = None,
 ) -> Simulated:
     """The plan's own count of members is ignored. `draw` replaces the election of trainers."""
-    everyone = Members(count=len(members), minimum=len(members))
+    count = len(members) + plan.only_verifiers
+    everyone = Members(count=count, minimum=count)
     plan = plan.model_copy(update={"members": everyone})
     spec, contents = spec_of(plan, validation, tuning, start=start)
     task = _Task(spec, contents, members, device)
@@ -100,10 +102,12 @@ class _Task:
         self._members = dict(enumerate(members, start=1))
         self._electorate = Electorate(first_seed(spec), trainers_of(spec))
         for member in self._members:
-            self._electorate.add(member, Roles())
+            self._electorate.add(member, Roles(verifies=not spec.only_verifiers))
+        for member in range(len(members) + 1, spec.members.count + 1):
+            self._electorate.add(member, Roles(trains=False))
         self.ledger = Ledger(pay_terms_of(spec, TOKEN))
         self.traces: dict[int, Score] = {}
-        self._totals = dict.fromkeys(self._members, Totals())
+        self._totals = dict.fromkeys(range(1, spec.members.count + 1), Totals())
         self._last_report: str | None = None
         # Only a behaviour looks back, and a history grows with every round.
         self._remembers = any(member.behaviour for member in members)
@@ -154,7 +158,7 @@ class _Task:
 
     def _elect_judges(self) -> Judges:
         judges = self._electorate.elect_judges()
-        assert judges, "a plan has two members or more, and all of them verify"
+        assert judges, "a plan has two verifiers or more"
         return judges
 
     def _reseed(self, number: int, members: Sequence[int]) -> None:

@@ -1,10 +1,15 @@
 """Documents by CID. Whatever is fetched is checked before anything else sees it."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Protocol, Self, TypeVar
 
+from eth_account.signers.local import LocalAccount
+
+from fedmerit.chain.task import Task
 from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
+from fedmerit.documents.privacy import Envelope
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import Spec
@@ -17,9 +22,15 @@ from fedmerit.documents.tensors import (
     zeros_for,
 )
 from fedmerit.documents.update import UpdateClaims, update_from_bytes
+from fedmerit.errors import MalformedError
 from fedmerit.ipfs.kubo import Kubo
+from fedmerit.ipfs.unixfs import cid_of
+from fedmerit.store.ciphers import Cipher
+from fedmerit.store.keyring import PUBLIC, Keyring
 
 D = TypeVar("D", bound=Document)
+Unlock = Callable[[], LocalAccount | None]
+"""Gives a reader's key, if there is one. Only a private task asks, as it may take a password."""
 
 MAX_ROWS_BYTES = 2 * 2**30
 _SEARCH_SECONDS = 30.0
@@ -36,6 +47,26 @@ class Reader:
     def __init__(self, source: Source, patience: float = _MOST_SECONDS) -> None:
         self._source = source
         self._patience = patience
+        self.keys = PUBLIC
+        self._envelope: Envelope | None = None
+        self._initiator = ""
+
+    def opened(self, task: Task, unlock: Unlock) -> Self:
+        """The same, for one task's content. Without a key, what is private raises when read."""
+        content = self._fetch(task.terms.spec, MAX_DOCUMENT_BYTES)
+        opened = copy(self)
+        opened._initiator = task.initiator
+        try:
+            opened._envelope = Envelope.from_bytes(content)
+        except MalformedError:
+            opened._envelope, opened.keys = None, PUBLIC
+        else:
+            opened.keys = Keyring.received(opened._envelope, unlock())
+        return opened
+
+    @property
+    def is_private(self) -> bool:
+        return self._envelope is not None
 
     def within(self, seconds: float) -> Self:
         """The same, with no fetch taking longer than this."""
@@ -44,31 +75,50 @@ class Reader:
         return hurried
 
     def spec(self, cid: str) -> Spec:
-        return self.document(Spec, cid)
+        """From the CID on chain, which for a private task is that of its envelope."""
+        envelope = self._envelope
+        spec = self.document(Spec, envelope.spec if envelope else cid)
+        if spec.privacy and not envelope:
+            raise MalformedError("the spec says that the task is private, but it is not encrypted")
+        if envelope and not (spec.privacy and envelope.fits(spec.privacy, self._initiator)):
+            raise MalformedError("the task's keys went to other readers than its spec names")
+        return spec
 
     def document(self, kind: type[D], cid: str) -> D:
-        return kind.from_bytes(self._fetch(cid, MAX_DOCUMENT_BYTES))
+        return kind.from_bytes(self._read(cid, MAX_DOCUMENT_BYTES, self.keys.for_document(kind)))
 
     def rows(self, cid: str, schema: Schema) -> Rows:
-        return rows_from_bytes(self._fetch(cid, MAX_ROWS_BYTES), schema)
+        return rows_from_bytes(self._read(cid, MAX_ROWS_BYTES, self.keys.judges), schema)
+
+    def sample(self, cid: str, schema: Schema) -> Rows:
+        """Rows that a member gave."""
+        return rows_from_bytes(self._read(cid, MAX_ROWS_BYTES, self.keys.samples), schema)
 
     def model(self, cid: str, like: Tensors) -> Tensors:
-        return tensors_from_bytes(self._fetch(cid, size_limit(like)), like)
+        return tensors_from_bytes(self._read(cid, size_limit(like), self.keys.common), like)
 
     def layout_of(self, cid: str) -> Tensors:
         """Zeros like that model, for a reader who cannot build it."""
-        tensors = tensors_from_bytes(self._fetch(cid, MAX_MODEL_BYTES))
+        tensors = tensors_from_bytes(self._read(cid, MAX_MODEL_BYTES, self.keys.common))
         return {name: zeros_for(one.shape, one.dtype.kind == "f") for name, one in tensors.items()}
 
     def update(self, cid: str, like: Tensors) -> Tensors:
         return self.claimed_update(cid, like)[0]
 
     def claimed_update(self, cid: str, like: Tensors) -> tuple[Tensors, UpdateClaims]:
-        return update_from_bytes(self._fetch(cid, size_limit(like)), like)
+        return update_from_bytes(self._read(cid, size_limit(like), self.keys.common), like)
 
     def activations(self, cid: str) -> bytes:
         """Unparsed, since only the model can say whether they make sense."""
-        return self._fetch(cid, MAX_ACTIVATIONS_BYTES)
+        return self._read(cid, MAX_ACTIVATIONS_BYTES, self.keys.common)
+
+    def cid_of(self, content: bytes) -> str:
+        """What a model, an update or activations are called once they are published."""
+        return cid_of(self.keys.common.encrypt(content))
+
+    def _read(self, cid: str, max_bytes: int, cipher: Cipher) -> bytes:
+        # Fetched even with no key, so that a bundle holds it for a reader who has one.
+        return cipher.decrypt(self._fetch(cid, cipher.stored_limit(max_bytes)))
 
     def _fetch(self, cid: str, max_bytes: int) -> bytes:
         return self._source.fetch(cid, max_bytes, self._seconds_for(max_bytes))
@@ -86,7 +136,17 @@ class Store(Reader):
         self._keep = keep
 
     def publish(self, content: Document | bytes) -> str:
-        return self.ipfs.add(content if isinstance(content, bytes) else content.to_bytes())
+        """Bytes are a model, an update or activations. Rows have methods of their own."""
+        if isinstance(content, bytes):
+            return self.ipfs.add(self.keys.common.encrypt(content))
+        return self.ipfs.add(self.keys.for_document(type(content)).encrypt(content.to_bytes()))
+
+    def publish_rows(self, content: bytes) -> str:
+        return self.ipfs.add(self.keys.judges.encrypt(content))
+
+    def publish_sample(self, content: bytes) -> str:
+        """For the judges, whose key this takes none of. Each call may give another CID."""
+        return self.ipfs.add(self.keys.samples.encrypt(content))
 
     def _fetch(self, cid: str, max_bytes: int) -> bytes:
         content = super()._fetch(cid, max_bytes)

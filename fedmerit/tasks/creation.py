@@ -18,8 +18,10 @@ from fedmerit.errors import InputError
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.models import check_model, first_model
 from fedmerit.models.custom.admission import pinned
+from fedmerit.store.keyring import PUBLIC, Issuer, Keyring
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
 from fedmerit.tasks.continuing import Start
+from fedmerit.tasks.readers import check_readers
 from fedmerit.tasks.sealing import seal
 from fedmerit.trainer.dp.admission import check_private_training
 from fedmerit.trainer.post.registry import method_of
@@ -57,16 +59,20 @@ def spec_of(
     tuning: Rows | None,
     test_seal: str | None = None,
     start: Start | None = None,
+    keys: Keyring = PUBLIC,
 ) -> tuple[Spec, list[bytes]]:
-    """The spec, and the content that it names."""
+    """The spec, and the content that it names, as that is stored."""
     if plan.class_weights == "balanced":
         plan = plan.model_copy(update={"class_weights": balanced(plan.data, validation.y)})
     agreed = {key: getattr(plan, key) for key in Plan.model_fields}
     agreed["model"] = plan.model.model_copy(update={"file": None})
     first = start.model if start else first_model(plan, validation)
-    contents = [rows_to_bytes(validation), tensors_to_bytes(first)]
+    contents = [
+        keys.judges.encrypt(rows_to_bytes(validation)),
+        keys.common.encrypt(tensors_to_bytes(first)),
+    ]
     if tuning:
-        contents.append(rows_to_bytes(tuning))
+        contents.append(keys.judges.encrypt(rows_to_bytes(tuning)))
         named = {"data": cid_of(contents[-1])}
         agreed["post_processing"] = agreed["post_processing"].model_copy(update=named)
     spec = Spec(
@@ -80,14 +86,19 @@ def spec_of(
 
 
 def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, store: Store) -> Task:
-    test_seal = seal(draft.test, sender).hex() if draft.test else None
-    spec, contents = spec_of(draft.plan, draft.validation, draft.tuning, test_seal, draft.start)
-    terms = terms_of(spec, cid_of(spec.to_bytes()), token)
+    check_readers(draft.plan, sender.address)
+    issuer = Issuer(draft.plan.privacy, sender.key)
+    test_seal = seal(draft.test, sender, issuer.keys).hex() if draft.test else None
+    spec, contents = spec_of(
+        draft.plan, draft.validation, draft.tuning, test_seal, draft.start, issuer.keys
+    )
+    contents += issuer.stored_spec(spec)
+    terms = terms_of(spec, cid_of(contents[-1]), token)
     purpose = "the budget with the test set's bond" if terms.seal_bond else "the budget"
     token.require(sender.address, terms.budget + terms.seal_bond, purpose)
     sender.require_gas(_GAS_TO_CREATE)
-    for content in (*contents, spec.to_bytes()):
-        store.publish(content)
+    for content in contents:
+        store.ipfs.add(content)
     return factory.create(sender, terms)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Account, Kind
 from fedmerit.documents.trace_report import TraceReport
-from fedmerit.errors import InputError
+from fedmerit.errors import InputError, PrivateError
 from fedmerit.models import layout
 from fedmerit.protocol.closing_explanation import explain_rules, explain_trace
 from fedmerit.store import Store
@@ -16,7 +16,7 @@ _NOT_TRACED: dict[str, Any] = dict.fromkeys(
 
 
 def explain(task: Task, store: Store, member: str | None = None) -> dict[str, Any]:
-    """Until the closing round is final, there are only the rules of the latest model."""
+    """Only the rules, until the closing round is final and for a trainer who may read no more."""
     spec = store.spec(task.terms.spec)
     if spec.ctfl is None:
         raise InputError(
@@ -25,10 +25,14 @@ def explain(task: Task, store: Store, member: str | None = None) -> dict[str, An
         )
     accounts = _chosen(task.accounts(), member)
     model = store.model(task.status().round.model, layout(spec))
+    try:
+        rows = store.rows(spec.validation, spec.data)
+    except PrivateError:
+        rows = None
     batches = [
         explain_trace(spec, model, store.document(TraceReport, cid))
         for number, cid in task.final_reports().items()
-        if task.terms.kind_of(number) == Kind.CLOSING
+        if rows is not None and task.terms.kind_of(number) == Kind.CLOSING
     ]
     traced = {one.pop("member"): one for batch in batches for one in batch["members"]}
     members = [
@@ -36,9 +40,9 @@ def explain(task: Task, store: Store, member: str | None = None) -> dict[str, An
         for account in accounts
         if account.id in traced
     ]
-    rules = explain_rules(spec, model, store.rows(spec.validation, spec.data))
+    about = {"task": task.address, "rules": explain_rules(spec, model, rows)}
     whole = batches[0] if batches else _NOT_TRACED
-    return {"task": task.address, "rules": rules} | whole | {"members": members}
+    return about | whole | {"members": members, "withheld": rows is None}
 
 
 def _chosen(accounts: list[Account], member: str | None) -> list[Account]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from fedmerit.chain.contract import Event
 from fedmerit.chain.task import Task
@@ -11,8 +12,8 @@ from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
-from fedmerit.errors import MalformedError, UnavailableError
-from fedmerit.store import Store
+from fedmerit.errors import MalformedError, PrivateError, UnavailableError
+from fedmerit.store import Store, Unlock
 
 _REPORT_SECONDS = 5.0
 
@@ -50,10 +51,16 @@ def follow(task: Task, pause: float, *between: Callable[[], None]) -> Iterator[E
 
 
 class Narrator:
-    def __init__(self, task: Task, store: Store) -> None:
+    def __init__(self, task: Task, store: Store, unlock: Unlock = lambda: None) -> None:
         self._task = task
-        self._store = store.within(_REPORT_SECONDS)
+        self._unopened = store.within(_REPORT_SECONDS)
+        self._unlock = unlock
         self._name = Names(task)
+
+    @cached_property
+    def _store(self) -> Store:
+        """Opened late, since the chain's story can be told even if IPFS lacks the spec."""
+        return self._unopened.opened(self._task, self._unlock)
 
     def __call__(self, event: Event) -> str | None:
         if event.name == "TrainingStopped":
@@ -109,6 +116,8 @@ class Narrator:
             else:
                 report = self._store.document(Report, cid)
                 result = f"validation accuracy {report.accuracy:.1%}, loss {report.loss:.4f}"
+        except PrivateError:
+            return " is final. Its report is private; a reader's --key shows it."
         except (UnavailableError, MalformedError) as error:
             return f" is final, but its report cannot be read: {error}"
         left_out = "".join(

@@ -9,7 +9,7 @@ _SHORTEST_USEFUL_REVIEW = 60
 
 
 def protection(plan: Plan) -> str:
-    members = plan.members.count
+    members = plan.only_verifiers or plan.members.count
     liars = (members - 1) // 2
     if liars == 0:
         return (
@@ -17,12 +17,14 @@ def protection(plan: Plan) -> str:
             "void the round. It takes 3 to outvote one, and 5 to outvote two."
         )
     both = "" if liars > 1 else " It takes 5 to outvote both judges in collusion."
+    if plan.only_verifiers:
+        return f"Of the {members} verifiers, the honest ones outvote {liars} liar(s).{both}"
     return f"If all {members} members verify, the honest ones outvote {liars} liar(s).{both}"
 
 
 def warnings(plan: Plan) -> list[str]:
     money, found = plan.money, []
-    if not plan.members.allow:
+    if not plan.members.allow and not plan.privacy:
         found.append(
             "The task has no allow-list, so anyone may join, under any number of identities. "
             "List the members' addresses in members.allow."

@@ -18,16 +18,17 @@ from fedmerit.errors import FedmeritError, InputError
 from fedmerit.home import home, write_private
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.store import Store
+from fedmerit.store.keyring import Keyring
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 
 
-def seal(test: Rows, initiator: Sender) -> bytes:
+def seal(test: Rows, initiator: Sender, keys: Keyring) -> bytes:
     """Returns the seal, and keeps a private copy, which all tasks with that seal share."""
     content = rows_to_bytes(test)
-    digest = _opening(content, initiator)[0]
+    digest = _opening(content, initiator, keys)[0]
     write_private(_copy(digest), content)
     return digest
 
@@ -39,6 +40,7 @@ def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None
     if initiator.address != task.initiator:
         raise InputError(f"Only the initiator's key, {task.initiator}, opens the seal. Use --key.")
     _is_due(task.status())
+    store = store.opened(task, lambda: initiator.key)
     copy = _copy(task.terms.test_seal)
     if file is None and not copy.exists():
         raise InputError(f"There is no copy of the test set in {copy.parent}. Name its file.")
@@ -46,19 +48,19 @@ def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None
         content = rows_to_bytes(load_rows(file, store.spec(task.terms.spec).data))
     else:
         content = copy.read_bytes()
-    digest, salt = _opening(content, initiator)
+    digest, salt = _opening(content, initiator, store.keys)
     if digest != task.terms.test_seal:
         raise InputError(
             f"{file or copy} is not the test set that was sealed: its rows do not match the hash "
             "on chain. Name the file that the task was created with."
         )
     status = _wait_for_turn(task)
-    initiator.send(task.unseal(status.round, store.publish(content), salt))
+    initiator.send(task.unseal(status.round, store.publish_rows(content), salt))
 
 
-def _opening(content: bytes, initiator: Sender) -> tuple[bytes, bytes]:
+def _opening(content: bytes, initiator: Sender, keys: Keyring) -> tuple[bytes, bytes]:
     """The seal and its salt. The key gives the salt again, so only the rows need keeping."""
-    cid = cid_of(content)
+    cid = cid_of(keys.judges.encrypt(content))
     salt = secret(initiator.key, f"seal {cid}")
     return keccak(cid_to_chain(cid) + salt), salt
 

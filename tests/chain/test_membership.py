@@ -30,7 +30,7 @@ def test_everyone_on_the_allow_list_can_join_and_nobody_else(federation, network
     with pytest.raises(FedmeritError, match="allow-list"):
         f.join(stranger)
     with pytest.raises(RevertedError, match="allow-list"):
-        stranger.send(f.task.join(application(f), proof_for(allow[0], allow)))
+        stranger.send(f.task.join(application(f), proof_for(allow[0], dict.fromkeys(allow))))
 
 
 def test_a_node_refuses_a_contract_that_differs_from_its_spec(federation, network):

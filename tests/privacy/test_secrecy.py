@@ -1,0 +1,246 @@
+"""What outsiders and trainers can get from a whole task, and that its readers can work."""
+
+import re
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from eth_account import Account
+
+from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
+from fedmerit.chain.types import Ending, Phase
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.privacy import Envelope
+from fedmerit.documents.report import Report
+from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
+from fedmerit.errors import MalformedError, PrivateError
+from fedmerit.examination.base import score_of
+from fedmerit.simulation.engine import simulate
+from fedmerit.simulation.members import Member
+from fedmerit.store.keyring import PUBLIC
+from fedmerit.tasks.explanation import explain
+from fedmerit.tasks.export import export_model
+from fedmerit.tasks.following import Narrator
+from fedmerit.tasks.sealing import unseal
+from tests.learning import make_rows
+
+VALIDATION, TEST = make_rows(120, 0), make_rows(90, seed=99)
+RULES = {"model.kind": "rules", "model.hidden": [8], "ctfl": {}}
+NAME = "a confidential study"
+CHANCE = 3
+"""How many of some hundred floats may turn up in random bytes."""
+CID_FIELDS = ("claims", "cid", "report", "model", "testSet", "test_set")
+CID = re.compile(rb"bafybei[a-z2-7]{52}")
+
+
+def play_out(f, opens_the_seal=True):
+    f.play(until=Phase.UNSEAL)
+    if opens_the_seal:
+        unseal(f.task, f.initiator, f.store)
+    f.play()
+    assert f.task.status().ending == Ending.COMPLETED
+    return f
+
+
+@pytest.fixture(scope="module")
+def disputed(private):
+    """A rule model with a sealed test set. Its first evaluator lied, and was outvoted."""
+    f = private(changes=RULES | {"name": NAME}, test=TEST)
+    f.play(until=Phase.EVALUATE)
+    f.liar, honest = f.round.evaluator, f.honest_report()
+    lie = honest.model_copy(update={"fixed_loss": honest.fixed_loss // 2})
+    scores, weights = [score_of(e) for e in lie.entries], [e.weight for e in lie.entries]
+    f.send(f.liar, f.task.evaluate(f.round, f.store.publish(lie), scores, weights))
+    return play_out(f)
+
+
+@pytest.fixture(scope="module")
+def hidden(private):
+    """The seal stays shut, so the closing round traces the hidden validation set."""
+    return play_out(private(members=2, verifiers=2, changes=RULES, test=TEST), False)
+
+
+def store_of(f, key):
+    return f.store.opened(f.task, lambda: key)
+
+
+def every_file(f):
+    """By CID, all that the task's events name, and all that those files name to the initiator."""
+    named = [f.task.terms.spec, f.task.terms.first_model]
+    for event in f.task.events():
+        fields = event.fields | event.fields.get("application", {})
+        digests = [fields.get(name) for name in CID_FIELDS]
+        named += [cid_from_digest(one) for one in digests if one and any(one)]
+    files = {}
+    while named:
+        if (cid := named.pop()) not in files:
+            files[cid] = f.store.ipfs.fetch(cid, 10**7, 3)
+            for content in readable(files[cid], f.store.keys):
+                named += [found.decode() for found in CID.findall(content)]
+    return files
+
+
+def readable(stored, keys):
+    """The bytes themselves, and what any of these keys makes of them."""
+    found = [stored]
+    for cipher in (keys.common, keys.judges, keys.samples):
+        with suppress(MalformedError, PrivateError):
+            found.append(cipher.decrypt(stored))
+    return found
+
+
+def numbers_in(content, values):
+    """How many of these floats occur in it."""
+    windows = {content[at : at + 4] for at in range(len(content))}
+    return sum(value.tobytes() in windows for value in np.unique(values.astype(np.float32)))
+
+
+def chain_bytes(f):
+    logs = f.chain.logs(f.task.address, [], f.task.created_in, f.chain.height())
+    return b"".join(log.data for log in logs)
+
+
+def test_an_outsider_with_the_chain_and_every_cid_learns_no_weight_row_or_word(disputed):
+    f, files = disputed, every_file(disputed)
+    updates = {entry.update for n in (1, 2) for entry in f.report(n).entries}
+    activations = {entry.activations for entry in f.report(3).entries}
+    assert {f.spec.validation, f.report(3).test, f.round.model, *updates, *activations} <= {*files}
+
+    weights = f.store.model(f.round.model, f.members[1].desk.layout)["output.weight"]
+    secrets = [VALIDATION.x[:, 0], TEST.x[:, 0], weights[weights != 0]]
+    words = [NAME.encode(), b"class 0", b"output.weight", b"code_hash", b"fixed_loss", b"tolerance"]
+
+    def seen_by(key):
+        keys = store_of(f, key).keys
+        return chain_bytes(f) + b"".join(b"".join(readable(one, keys)) for one in files.values())
+
+    for outsider in (None, Account.create()):
+        seen = seen_by(outsider)
+        assert not [word for word in words if word in seen]
+        assert all(numbers_in(seen, values) <= CHANCE for values in secrets)
+    seen = seen_by(f.auditor)
+    assert all(word in seen for word in words[:-1])
+    assert all(numbers_in(seen, values) == len(np.unique(values)) for values in secrets)
+
+    envelope = files.pop(f.task.terms.spec)
+    assert len(Envelope.from_bytes(envelope).common.copies) == 5
+    assert all(len(readable(stored, f.store.keys)) > 1 for stored in files.values())
+
+
+def test_a_lie_is_slashed_and_the_reason_stays_off_the_chain(disputed):
+    assert [event["member"] for event in disputed.events("Slashed")] == [disputed.liar]
+    (challenge,) = disputed.events("Challenged")
+    assert not re.search(rb"[0-9]", challenge["pointer"])
+
+
+def test_a_trainer_gets_no_value_of_a_hidden_validation_set_from_any_file(hidden):
+    f, files = hidden, every_file(hidden)
+    assert f.report(3).test == f.spec.validation
+
+    def seen_by(member):
+        keys = f.members[member].store.keys
+        return chain_bytes(f) + b"".join(b"".join(readable(one, keys)) for one in files.values())
+
+    assert numbers_in(seen_by(1), VALIDATION.x) <= CHANCE
+    assert numbers_in(seen_by(3), VALIDATION.x) == len(np.unique(VALIDATION.x))
+    for measured in (b"confusion", b"utility", b"rule_rows"):
+        assert measured not in seen_by(1)
+        assert measured in seen_by(3)
+    judges = {e[role] for e in f.events("JudgesSeated") for role in ("evaluator", "aggregator")}
+    assert judges == {3, 4}
+
+
+def test_a_trainer_cannot_have_judges_open_the_validation_set_as_its_update(hidden):
+    judge = hidden.members[3]
+    with pytest.raises(MalformedError, match="not encrypted with the task's key"):
+        judge.store.activations(hidden.spec.validation)
+
+
+def test_a_trainers_sample_is_for_the_judges_alone(hidden):
+    giver, rival, judge = (hidden.members[member].store for member in (1, 2, 3))
+    cid = giver.publish_sample(rows_to_bytes(TEST))
+    assert np.array_equal(judge.sample(cid, hidden.spec.data).x, TEST.x)
+    with pytest.raises(PrivateError):
+        rival.sample(cid, hidden.spec.data)
+
+
+def test_a_simulation_has_the_same_scores_model_and_pay(hidden):
+    members = [Member("", hidden.members[member].data.rows) for member in (1, 2)]
+    result = simulate(hidden.spec, VALIDATION, members)
+    accounts = hidden.task.accounts()[:2]
+    assert result.rewards == [account.reward for account in accounts]
+    assert all(result.rewards)
+    assert result.traces == {account.id: account.trace for account in accounts}
+    assert hidden.store.cid_of(tensors_to_bytes(result.model)) == hidden.round.model
+
+
+def test_a_trainer_is_told_the_rules_without_what_was_measured(hidden):
+    mine, all_of_it = (explain(hidden.task, hidden.members[n].store) for n in (1, 3))
+    assert mine["rules"] == [rule | {"support": None} for rule in all_of_it["rules"]] != []
+    assert (mine["members"], mine["withheld"]) == ([], True)
+    assert (len(all_of_it["members"]), all_of_it["withheld"]) == (2, False)
+
+    closed = hidden.events("RoundClosed")[0]
+    assert "is private" in Narrator(hidden.task, hidden.store)(closed)
+    assert "accuracy" in Narrator(hidden.task, hidden.store, lambda: hidden.auditor)(closed)
+
+
+def options(key, **others):
+    return Options(replay=EVERY_ROUND, timeout=1.5, unlock=lambda: key, **others)
+
+
+def verdicts(sheet):
+    return {one.name: one.verdict for one in sheet.predicates if one.name != "bundle_intact"}
+
+
+FROM_THE_CHAIN = {"contract_code", "consent", "elections", "fair_turns", "quorum", "payouts"}
+
+
+def test_an_audit_says_only_as_much_as_its_key_lets_it_read(hidden, tmp_path):
+    f, bundle, model = hidden, tmp_path / "task.bundle", tmp_path / "model"
+    export_model(f.task, f.members[1].store, model)
+    trainer = f.senders[0].key
+    # A trainer's bundle also holds what the trainer cannot read.
+    trainers = audit_task(f.task, f.store.ipfs, options(trainer, model=model), bundle)
+    auditors = audit_bundle(bundle, options(f.auditor, model=model))
+    outsiders = audit_task(f.task, f.store.ipfs, options(None, model=model))
+
+    assert auditors.verdict == "passed"
+    assert set(verdicts(auditors).values()) == {"verified", "self-attested"}
+    assert "verifiers (member3, member4)" in auditors.facts.task.validation_readers
+    assert (trainers.verdict, outsiders.verdict) == ("incomplete", "incomplete")
+    unread = {name for name, verdict in verdicts(trainers).items() if verdict == "not checkable"}
+    assert unread == {"hold_out", "replies_included", "scores", "tables", "traces"}
+    assert verdicts(outsiders) == {
+        name: "verified" if name in FROM_THE_CHAIN else "not checkable"
+        for name in verdicts(auditors)
+    }
+    assert verdicts(audit_bundle(bundle, options(None, model=model))) == verdicts(outsiders)
+    assert "private" in outsiders.facts.task.validation_readers
+
+    with zipfile.ZipFile(bundle) as archive:
+        stored = {name[5:]: archive.read(name) for name in archive.namelist() if "/" in name}
+    assert stored.items() <= every_file(f).items()
+
+
+def test_an_audit_with_a_key_still_finds_other_weights(disputed, tmp_path):
+    f = disputed
+    export_model(f.task, store_of(f, f.auditor), tmp_path)
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
+    sheet = audit_task(f.task, f.store.ipfs, options(f.auditor, model=tmp_path))
+    assert [name for name, one in verdicts(sheet).items() if one == "failed"] == ["exported_model"]
+
+
+def test_an_update_that_is_not_encrypted_is_left_out_and_nobody_is_slashed(private):
+    f = private(changes={"rounds.count": 1})
+    f.members[3].store.keys = PUBLIC
+    f.members[3].store.model = f.store.model
+    f.play(until=Phase.EVALUATE)
+    f.members[3].store.keys = f.store.keys
+    f.play()
+    report = f.store.document(Report, f.round.last_report)
+    left_out = {entry.member: entry.left_out.kind for entry in report.entries if entry.left_out}
+    assert left_out == {3: "malformed"}
+    assert not f.events("Slashed")

@@ -1,0 +1,89 @@
+"""A model as one ONNX graph, from encoded rows to outputs."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from fedmerit.documents.schema import Standardised
+from fedmerit.documents.spec import RULE_MODEL, Plan
+from fedmerit.documents.tensors import Tensors
+from fedmerit.errors import InputError
+from fedmerit.models.custom.admission import blueprint_of
+from fedmerit.models.registry import load_network
+from fedmerit.models.rules.graph import RuleGraph
+
+_EXAMPLE_ROWS = 3
+"""The exporter takes a size of 0 or 1 for a constant."""
+
+
+def check_onnx() -> None:
+    if find_spec("onnxscript") is None:
+        raise InputError("Writing ONNX needs an extra. Run: pip install 'fedmerit[onnx]'")
+
+
+def write_onnx(plan: Plan, tensors: Tensors, path: Path) -> None:
+    check_onnx()
+    network = _whole_network(plan, tensors).eval()
+    example = torch.zeros(_EXAMPLE_ROWS, *plan.data.input_shape)
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                network,
+                (example,),
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise InputError(
+            f"torch cannot write this model as ONNX: {cause}. Its forward pass must not branch on "
+            "its inputs' values. fedmerit.load_model still runs it."
+        ) from None
+    assert program
+    program.model.metadata_props["fedmerit.data"] = plan.data.model_dump_json(exclude_none=True)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.save(path, external_data=False)
+
+
+def _whole_network(plan: Plan, tensors: Tensors) -> nn.Module:
+    if plan.model.kind == RULE_MODEL:
+        return nn.Sequential(RuleGraph(plan, tensors))
+    blueprint, parts = blueprint_of(plan), [load_network(plan, tensors, "cpu")]
+    if blueprint and blueprint.backbone is not None:
+        parts.insert(0, deepcopy(blueprint.backbone))
+    if plan.data.target:
+        parts.append(_InOwnUnit(plan.data.target))
+    return nn.Sequential(*parts)
+
+
+class _InOwnUnit(nn.Module):
+    def __init__(self, target: Standardised) -> None:
+        super().__init__()
+        self._mean, self._scale = target.mean, target.scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self._scale + self._mean
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that the model does not use."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logging.disable(before)

@@ -46,6 +46,9 @@ class Blueprint:
         self._check_travelling()
         self.frozen_hash = self._frozen_hash()
 
+    def as_built(self) -> Tensors:
+        return {name: tensor.numpy().copy() for name, tensor in self.travelling.items()}
+
     def network(self, tensors: Tensors, device: str) -> nn.Module:
         """A copy of its own that holds `tensors`, in their precision."""
         state = {name: torch.tensor(tensor) for name, tensor in tensors.items()}

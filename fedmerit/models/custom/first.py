@@ -13,10 +13,6 @@ from fedmerit.models.custom.blueprint import Blueprint
 log = logging.getLogger(__name__)
 
 
-def as_built(blueprint: Blueprint) -> Tensors:
-    return {name: tensor.numpy().copy() for name, tensor in blueprint.travelling.items()}
-
-
 def clear_output_layer(blueprint: Blueprint, tensors: Tensors) -> NDArray[Any] | None:
     """Zeroes the layer in `tensors`, and returns its bias. None if there is no such layer."""
     network = blueprint.network(tensors, "cpu")

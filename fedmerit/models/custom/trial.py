@@ -23,8 +23,7 @@ _IN_FLOAT64 = (
 @torch.no_grad()
 def try_out(blueprint: Blueprint) -> None:
     file, x = blueprint.file, blueprint.trial_inputs
-    tensors = {name: tensor.numpy() for name, tensor in blueprint.travelling.items()}
-    network = blueprint.network(tensors, "cpu")
+    network = blueprint.network(blueprint.as_built(), "cpu")
     with seeded(0):
         # A layer of zeros would hide all that comes before it.
         for name in blueprint.parameter_names:

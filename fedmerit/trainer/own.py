@@ -1,0 +1,70 @@
+"""What a model file brings to training: a loss, an optimiser or a whole step of its own."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Plan
+from fedmerit.models.custom.admission import blueprint_of
+from fedmerit.models.users_code import seeded
+
+
+class OwnTraining:
+    """A built-in model has none of the three."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._training, self._blueprint = plan.training, blueprint_of(plan)
+        functions = self._blueprint.file.functions if self._blueprint else {}
+        self._optimizer = functions.get("optimizer")
+        self.loss, self.step = functions.get("loss"), functions.get("step")
+
+    @contextmanager
+    def running(self, seed: Sequence[int]) -> Iterator[None]:
+        """Dropout draws the same numbers for the same seed, and an error names its line."""
+        if self._blueprint is None:
+            yield
+            return
+        drawn = int(np.random.SeedSequence(seed).generate_state(1)[0])
+        with self._blueprint.file.running("training"), seeded(drawn):
+            yield
+
+    def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer | None:
+        if self._optimizer is None:
+            return None
+        optimizer = self._optimizer(list(parameters), self._training)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            found = type(optimizer).__name__
+            raise TypeError(f"optimizer() must return a torch.optim.Optimizer, not {found}")
+        return optimizer
+
+    def take_steps(
+        self,
+        network: nn.Module,
+        parameters: list[nn.Parameter],
+        rows: Rows,
+        batches: Iterable[NDArray[np.int64]],
+    ) -> None:
+        assert self.step
+        training, device = self._training, parameters[0].device
+        optimizer = self.optimizer(parameters) or torch.optim.SGD(
+            parameters,
+            training.learning_rate,
+            momentum=training.momentum,
+            weight_decay=training.weight_decay,
+        )
+        for batch in batches:
+            x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
+            self.step(network, optimizer, x, y)
+
+
+def apply_gradients(
+    optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter], gradients: Iterable[Tensor]
+) -> None:
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient.contiguous()
+    optimizer.step()

@@ -11,6 +11,7 @@ from fedmerit.errors import InputError, MalformedError
 
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
+ONNX_FILE = "model.onnx"
 BUNDLE_FILE = "task.bundle"
 FACTSHEET_FILE = "factsheet.html"
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedmerit.documents.base import Digest, Document, Record
+from fedmerit.documents.base import Cid, Digest, Document, Record
 
 
 class DataClaims(Record):
@@ -24,3 +24,5 @@ class MemberClaims(Document):
     code_hash: Digest
     data: DataClaims | None
     """None for a member that only verifies."""
+    sample: Cid | None = None
+    """The rows that it gives to a pooled validation set."""

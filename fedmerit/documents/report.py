@@ -9,7 +9,7 @@ from fedmerit.documents.base import Cid, Document, Record
 from fedmerit.documents.learning import MAX_EVALUATIONS
 from fedmerit.documents.measures import Confusion, correct_and_total, measures
 from fedmerit.documents.schema import Schema
-from fedmerit.documents.terms import MAX_TRAINERS
+from fedmerit.documents.terms import MAX_MEMBERS, MAX_TRAINERS
 
 SCORE_ONE = 10**9
 """Scores, utilities, losses and accuracies are integers in this unit."""
@@ -123,6 +123,8 @@ class Report(Document, Quality):
     """The earlier global models that count as public, oldest first."""
     lacking: tuple[Cid, ...] = Field((), max_length=EARLIER_MODELS + MAX_TRAINERS)
     """What the evaluator could not fetch: the previous report, or files that it names."""
+    pool: tuple[Cid, ...] = Field((), max_length=MAX_MEMBERS)
+    """The claims of the members whose samples were in the validation set, in their order."""
     entries: tuple[Entry, ...] = Field(max_length=MAX_TRAINERS)
     table: tuple[Measured, ...] = Field(max_length=2 * MAX_EVALUATIONS + MAX_TRAINERS)
     method: Method

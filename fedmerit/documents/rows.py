@@ -1,5 +1,6 @@
 """Encoded rows, ready for a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,3 +17,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.y)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    return Rows(np.concatenate([one.x for one in parts]), np.concatenate([one.y for one in parts]))
+
+
+def taken(rows: Rows, indexes: NDArray[np.int64]) -> Rows:
+    return Rows(rows.x[indexes], rows.y[indexes])

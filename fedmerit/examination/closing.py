@@ -47,4 +47,4 @@ class ClosingExamination(Examination[TraceReport]):
         if cid := self.case.test_set:
             with suppress(UnavailableError, MalformedError):
                 return cid, desk.timed_store().rows(cid, desk.spec.data)
-        return desk.spec.validation, desk.validation
+        return desk.spec.validation, desk.validation_after(self.case.previous_report)

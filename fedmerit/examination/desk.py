@@ -1,11 +1,14 @@
 """What examining any round of one task takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from fedmerit.documents.rows import Rows
+from fedmerit.documents.report import Report
+from fedmerit.documents.rows import Rows, joined
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors
+from fedmerit.examination.pooling import read_sample
 from fedmerit.models import layout
 from fedmerit.models.custom.admission import lacks_file
 from fedmerit.store import Reader
@@ -16,6 +19,10 @@ class Desk:
     spec: Spec
     store: Reader
     device: str = "cpu"
+    givers: Callable[[], Sequence[str]] = tuple
+    """The claims of the trainers with whom the task started."""
+    _samples: dict[str, Rows] = field(default_factory=dict)
+    _pooled: tuple[tuple[str, ...], Rows] | None = None
 
     @cached_property
     def layout(self) -> Tensors:
@@ -25,7 +32,28 @@ class Desk:
 
     @cached_property
     def validation(self) -> Rows:
+        """The initiator's rows."""
         return self.timed_store().rows(self.spec.validation, self.spec.data)
+
+    def sample(self, store: Reader, claims: str) -> Rows:
+        if claims not in self._samples:
+            self._samples[claims] = read_sample(store, self.spec, claims)
+        return self._samples[claims]
+
+    def pooled(self, pool: tuple[str, ...]) -> Rows:
+        """The initiator's rows and those samples. Rounds with the same pool share one copy."""
+        if not pool:
+            return self.validation
+        if self._pooled is None or self._pooled[0] != pool:
+            samples = [self.sample(self.timed_store(), claims) for claims in pool]
+            self._pooled = pool, joined([self.validation, *samples])
+        return self._pooled[1]
+
+    def validation_after(self, report: str | None) -> Rows:
+        """For the rounds that follow training: the set of its last report."""
+        if self.spec.pool is None or report is None:
+            return self.validation
+        return self.pooled(self.timed_store().document(Report, report).pool)
 
     def timed_store(self, waves: int = 1) -> Reader:
         """Reports, model, rows and updates may all time out, and some of the phase is left."""

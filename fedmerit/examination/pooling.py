@@ -1,6 +1,6 @@
 """Whose samples a pooled validation set may hold. A sample goes by its member's claims' CID."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -46,13 +46,12 @@ def read_sample(store: Reader, spec: Spec, claims: str) -> Rows:
 
 def compare_pools(
     theirs: Sequence[str], mine: Sequence[str], allowed: Sequence[str]
-) -> Finding | None:
+) -> Iterator[Finding]:
     """Who can fetch what cannot be proved, so only a sample that has no place here is a fault."""
     used = set(theirs)
     if list(theirs) != [claims for claims in allowed if claims in used]:
-        return Finding(Verdict.WRONG, "the report pools samples that are not this round's")
-    if differing := used ^ set(mine):
+        yield Finding(Verdict.WRONG, "the report pools samples that are not this round's")
+    elif differing := used ^ set(mine):
         claims = min(differing)
         where = "in the report, but not here" if claims in used else "here, but not in the report"
-        return Finding(Verdict.CONTESTED, f"the sample that {claims} names is usable {where}")
-    return None
+        yield Finding(Verdict.CONTESTED, f"the sample that {claims} names is usable {where}")

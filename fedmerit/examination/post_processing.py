@@ -36,7 +36,13 @@ class PostExamination(Examination[PostReport]):
     @cached_property
     def _inputs(self) -> PostInputs:
         case = self.case
-        return PostInputs(case.number, case.seed, case.model, self._base, self._desk.validation)
+        return PostInputs(
+            case.number,
+            case.seed,
+            case.model,
+            self._base,
+            self._desk.validation_after(case.previous_report),
+        )
 
     @cached_property
     def _inputs_with_tuning(self) -> PostInputs:

@@ -9,10 +9,12 @@ from fedmerit.documents.tensors import tensors_to_bytes
 from fedmerit.errors import MalformedError, UnavailableError
 from fedmerit.examination.base import Examination, score_of
 from fedmerit.examination.case import Ruling
+from fedmerit.examination.pooling import compare_pools
 from fedmerit.protocol.checking import check_report
+from fedmerit.protocol.comparison import gravest
 from fedmerit.protocol.derivation import screened
 from fedmerit.protocol.evaluation import evaluate_round
-from fedmerit.protocol.inputs import Finding, RoundInputs, Submission
+from fedmerit.protocol.inputs import Finding, RoundInputs, Submission, Verdict
 from fedmerit.protocol.public import needs_previous, public_files
 
 
@@ -21,15 +23,28 @@ class TrainingExamination(Examination[Report]):
 
     def evaluate(self) -> Report:
         desk = self._desk
-        return evaluate_round(desk.spec, desk.validation, self._with_past, desk.device)
+        report = evaluate_round(desk.spec, desk.pooled(self._pool), self._with_past, desk.device)
+        return report.model_copy(update={"pool": self._pool})
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
         weights = tuple(entry.weight for entry in report.entries)
         return Ruling(cid, tuple(map(score_of, report.entries)), weights, report.last)
 
     def _check_report(self, report: Report, sample: int | None) -> Finding:
+        """Under the report's own pool, so that leaving a sample out cannot hide a false table."""
         desk, inputs = self._desk, self._with_past
-        return check_report(desk.spec, desk.validation, inputs, report, sample, desk.device)
+        allowed = self._candidates
+        if desk.spec.pool and inputs.previous_cid in report.lacking:
+            allowed = self._givers
+        findings = list(compare_pools(report.pool, self._pool, allowed))
+        if set(report.pool) <= set(self._pool) and not any(
+            finding.verdict == Verdict.WRONG for finding in findings
+        ):
+            validation = desk.pooled(report.pool)
+            findings.append(
+                check_report(desk.spec, validation, inputs, report, sample, desk.device)
+            )
+        return gravest(findings)
 
     def _new_model(self, ruling: Ruling) -> bytes | None:
         weighted = []
@@ -40,6 +55,25 @@ class TrainingExamination(Examination[Report]):
                     return None
                 weighted.append((weight, content))
         return tensors_to_bytes(fuse_by(self._desk.spec.fusion, self._base, weighted))
+
+    @cached_property
+    def _pool(self) -> tuple[str, ...]:
+        """The samples that can be used here."""
+        fetched = self._fetch_each(self._candidates, self._desk.sample)
+        pairs = zip(self._candidates, fetched, strict=True)
+        return tuple(claims for claims, rows in pairs if not isinstance(rows, LeftOut))
+
+    @cached_property
+    def _candidates(self) -> tuple[str, ...]:
+        """A sample that one round went without stays out, so nobody can time its arrival."""
+        if self._desk.spec.pool is None:
+            return ()
+        previous = self._with_past.previous
+        return previous.pool if previous else self._givers
+
+    @cached_property
+    def _givers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._desk.givers()))
 
     @cached_property
     def _with_past(self) -> RoundInputs:

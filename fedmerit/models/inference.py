@@ -1,5 +1,6 @@
 """A model's outputs, computed in batches so that memory does not grow with the rows."""
 
+import logging
 from math import prod
 from typing import Any
 
@@ -9,8 +10,13 @@ from numpy.typing import NDArray
 
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.models.custom.admission import blueprint_of
+from fedmerit.models.custom.features import network_inputs
 from fedmerit.models.registry import load_network
 from fedmerit.models.rules.ruleset import RulePredictor
+from fedmerit.models.users_code import UsersCodeError
+
+log = logging.getLogger(__name__)
 
 _INPUTS_PER_BATCH = 2**17
 _MAX_BATCH = 1024
@@ -38,6 +44,7 @@ class Predictor:
 
     def __init__(self, plan: Plan, like: Tensors, x: NDArray[np.float32], device: str) -> None:
         self._network = load_network(plan, like, device).eval()
+        self._blueprint, x = blueprint_of(plan), network_inputs(plan, x, device, judged=True)
         self._state = self._network.state_dict()
         self._dtype = next(self._network.parameters()).dtype
         rows_per_batch = min(max(1, _INPUTS_PER_BATCH // prod(x.shape[1:])), _MAX_BATCH)
@@ -47,8 +54,21 @@ class Predictor:
     def logits(self, tensors: Tensors) -> NDArray[Any]:
         for name, tensor in tensors.items():
             self._state[name].copy_(_as_tensor(tensor))
-        outputs = [self._network(batch.to(self._dtype)) for batch in self._batches]
-        return torch.cat(outputs).cpu().numpy()
+        return (
+            torch.cat([self._run(batch.to(self._dtype)) for batch in self._batches]).cpu().numpy()
+        )
+
+    def _run(self, batch: torch.Tensor) -> torch.Tensor:
+        if (blueprint := self._blueprint) is None:
+            outputs: torch.Tensor = self._network(batch)
+            return outputs
+        try:
+            with blueprint.file.running("the model"):
+                return blueprint.forward(self._network, batch)
+        except UsersCodeError as error:
+            # A hostile update may be what raised it, and must not bring down the judge.
+            log.warning("%s", error)
+            return batch.new_full((len(batch), blueprint.outputs), torch.nan)
 
     @torch.no_grad()
     def write_output_inputs(self, out: NDArray[Any]) -> None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
 from fedmerit.documents.spec import Spec
+from fedmerit.errors import UnreachableError
 from fedmerit.examination.desk import Desk
+from fedmerit.examination.pooling import OPENING_EVENTS, givers_at_start
 from fedmerit.node.identity import LocalData
 from fedmerit.store import Store
 
@@ -26,7 +28,13 @@ class Membership:
 
     @cached_property
     def desk(self) -> Desk:
-        return Desk(self.spec, self.store, self.device)
+        return Desk(self.spec, self.store, self.device, self._givers)
+
+    def _givers(self) -> list[str]:
+        if (givers := givers_at_start(self.task.events(*OPENING_EVENTS))) is None:
+            # Judging with a part of the members would make an honest report look wrong.
+            raise UnreachableError("The chain's endpoint does not show the task's start yet.")
+        return list(givers.values())
 
 
 def state_folder(home: Path, task: Task, sender: Sender) -> Path:

@@ -12,7 +12,8 @@ MAX_PUBLIC_BYTES = 4 * 2**30
 
 def needs_previous(plan: Plan) -> bool:
     """Whether a round is judged on what the previous report says, and not only on its CID."""
-    return RULES[plan.scoring.rule].looks_back or plan.stop.plateau_rounds is not None
+    handed_on = plan.stop.plateau_rounds is not None or plan.pool is not None
+    return RULES[plan.scoring.rule].looks_back or handed_on
 
 
 def earlier_models(plan: Plan, previous: Report | None, base_cid: str) -> tuple[str, ...]:

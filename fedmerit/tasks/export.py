@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from fedmerit.chain.task import Task
-from fedmerit.documents.export import DESCRIPTION_FILE, WEIGHTS_FILE, ExportedModel
+from fedmerit.documents.export import DESCRIPTION_FILE, ONNX_FILE, WEIGHTS_FILE, ExportedModel
 from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.examination.desk import Desk
@@ -42,5 +42,6 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
 
 def write_model(description: ExportedModel, tensors: Tensors, folder: Path) -> None:
     check_export_folder(folder)
+    (folder / ONNX_FILE).unlink(missing_ok=True)  # it would hold the weights of before
     (folder / WEIGHTS_FILE).write_bytes(tensors_to_bytes(tensors))
     (folder / DESCRIPTION_FILE).write_bytes(description.model_dump_json(indent=2).encode())

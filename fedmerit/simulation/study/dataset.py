@@ -1,17 +1,13 @@
 """A study's data set, read and encoded once."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fedmerit.data.cifar10 import read_cifar10
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import file_digest, load_rows
-from fedmerit.documents.rows import Rows
+from fedmerit.documents.rows import Rows, joined
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import RULE_MODEL
 from fedmerit.documents.study import Study
@@ -41,11 +37,3 @@ class Dataset:
         schema = infer_schema(files[0], source.label, reads_text=reads_text, regression=False)
         test = joined([load_rows(path, schema) for path in tests]) if tests else None
         return cls(schema, joined([load_rows(path, schema) for path in files]), test, digest)
-
-
-def joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(np.concatenate([one.x for one in parts]), np.concatenate([one.y for one in parts]))
-
-
-def taken(rows: Rows, indexes: NDArray[np.int64]) -> Rows:
-    return Rows(rows.x[indexes], rows.y[indexes])

@@ -6,11 +6,12 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmerit.documents.rows import Rows
+from fedmerit.data.pooling import set_aside
+from fedmerit.documents.rows import Rows, joined, taken
 from fedmerit.documents.study import Corruption, Setting, Study
 from fedmerit.errors import InputError
 from fedmerit.simulation import corruptions
-from fedmerit.simulation.study.dataset import Dataset, joined, taken
+from fedmerit.simulation.study.dataset import Dataset
 
 _TEST_SHARE = 0.2
 _FEWEST_ROWS = 2
@@ -141,11 +142,6 @@ def _pool(
 ) -> tuple[list[Rows], Rows]:
     """Each gives up about the same part of its rows, spoilt ones included."""
     spare = [len(rows) - _FEWEST_ROWS for rows in members]
-    kept, given = [], []
-    for rows, count in zip(
-        members, generator.multivariate_hypergeometric(spare, size), strict=True
-    ):
-        order = generator.permutation(len(rows))
-        given.append(taken(rows, order[:count]))
-        kept.append(taken(rows, order[count:]))
-    return kept, joined(given)
+    counts = generator.multivariate_hypergeometric(spare, size)
+    parts = [set_aside(rows, count, generator) for rows, count in zip(members, counts, strict=True)]
+    return [kept for kept, _ in parts], joined([given for _, given in parts])

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from fedmerit.documents.report import SCORE_ONE
-from fedmerit.documents.rows import Rows
+from fedmerit.documents.rows import Rows, joined
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.study import Study
 from fedmerit.documents.tensors import Tensors, rows_to_bytes, tensors_to_bytes
@@ -21,7 +21,6 @@ from fedmerit.protocol.closing_explanation import explain_trace
 from fedmerit.protocol.payouts import BATCH
 from fedmerit.simulation.baselines.server import fedavg, federate
 from fedmerit.simulation.members import Purpose, generator_for
-from fedmerit.simulation.study.dataset import joined
 from fedmerit.simulation.study.dealing import Deal
 from fedmerit.simulation.study.plans import draws_of
 from fedmerit.simulation.study.results import Fit, Progress

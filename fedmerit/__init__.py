@@ -10,10 +10,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedmerit.evaluator.ctfl.arrays import trace
     from fedmerit.evaluator.shapley import shapley
+    from fedmerit.tasks.prediction import load_model
 
-__all__ = ["shapley", "trace"]
+__all__ = ["load_model", "shapley", "trace"]
 
-_MODULE_OF = {"shapley": "fedmerit.evaluator.shapley", "trace": "fedmerit.evaluator.ctfl.arrays"}
+_MODULE_OF = {
+    "load_model": "fedmerit.tasks.prediction",
+    "shapley": "fedmerit.evaluator.shapley",
+    "trace": "fedmerit.evaluator.ctfl.arrays",
+}
 
 
 def __getattr__(name: str) -> Any:

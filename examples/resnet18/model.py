@@ -64,7 +64,9 @@ def backbone(inputs):
 
 def build(inputs, outputs):
     """All that is trained, and all that travels."""
-    return nn.Sequential(nn.LayerNorm(inputs, elementwise_affine=False), nn.Linear(*inputs, outputs))
+    return nn.Sequential(
+        nn.LayerNorm(inputs, elementwise_affine=False), nn.Linear(*inputs, outputs)
+    )
 
 
 def optimizer(parameters, training):

@@ -39,12 +39,13 @@ def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
 @click.command()
 @click.argument("folder", metavar="DIR", type=options.INPUT)
 @click.argument("file", type=options.INPUT)
+@options.model_file
 @options.as_json
-def predict(folder: Path, file: Path, as_json: bool) -> None:
+def predict(folder: Path, file: Path, model_file: Path | None, as_json: bool) -> None:
     """Print a prediction for each row of FILE, as CSV."""
-    from fedmerit.tasks.prediction import TrainedModel
+    from fedmerit.tasks.prediction import load_model
 
-    predictions = TrainedModel.load(folder).predict(file)
+    predictions = load_model(folder, model_file).predict(file)
     if as_json:
         print_json({"predictions": predictions})
     else:

@@ -12,7 +12,7 @@ from fedmerit.documents.spec import RULE_MODEL
 from fedmerit.documents.task_file import revised
 from fedmerit.federation.running import Result, run_federation
 from fedmerit.tasks.drafting import draft_task
-from fedmerit.tasks.prediction import TrainedModel
+from fedmerit.tasks.prediction import accuracy, load_model
 
 log = logging.getLogger(__name__)
 
@@ -37,5 +37,5 @@ def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
             plan = revised(plan, {"rounds.count": rounds})
         out = out or folder / "model"
         result = run_federation(plan, folder, files.members, out)
-        accuracy = TrainedModel.load(out).accuracy(files.held_out)
-        return replace(result, summary=result.summary | {"accuracy": accuracy})
+        held_out = accuracy(load_model(out), files.held_out)
+        return replace(result, summary=result.summary | {"accuracy": held_out})

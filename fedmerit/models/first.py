@@ -5,10 +5,14 @@ from math import prod, sqrt
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.models.custom.admission import blueprint_of
+from fedmerit.models.custom.features import network_inputs
+from fedmerit.models.custom.first import clear_output_layer
 from fedmerit.models.registry import layout, load_network, tensors_of
 from fedmerit.models.rules.network import PRIOR, first_rules
 
@@ -24,18 +28,24 @@ def first_model(plan: Plan, validation: Rows | None = None) -> Tensors:
     1, by teaching it the inputs' statistics.
     """
     is_rules = plan.model.kind == "rules"
-    # A rule's bounds are values of these rows, and every trainer gets the model.
-    shown = None if plan.only_verifiers else validation
-    tensors = first_rules(plan, layout(plan), shown) if is_rules else _random_network(plan)
-    if validation is not None:
+    if blueprint := blueprint_of(plan):
+        tensors = blueprint.as_built()
+        bias = clear_output_layer(blueprint, tensors)
+    else:
+        # A rule's bounds are values of these rows, and every trainer gets the model.
+        shown = None if plan.only_verifiers else validation
+        tensors = first_rules(plan, layout(plan), shown) if is_rules else _random_network(plan)
         bias = tensors["output.bias"]
+    if validation is None:
+        return tensors
+    if bias is not None:
         bias[:] = prior_outputs(plan, validation)
         if is_rules:
             tensors[PRIOR] = bias.copy()
         # With a tie at the top, every row would be too close to call, and any accuracy would pass.
         bias[bias.argmax()] += _TIE_BREAK if plan.data.classes else 0
-        if any(name.endswith(".running_var") for name in tensors):
-            tensors |= _statistics(plan, tensors, validation)
+    if any(name.endswith(".running_var") for name in tensors):
+        tensors |= _statistics(plan, tensors, validation)
     return tensors
 
 
@@ -72,14 +82,16 @@ def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:
     """BatchNorm's means and variances over one batch, spread evenly through `validation`."""
     count = max(2, min(len(validation), _CALIBRATION_INPUTS // prod(plan.data.input_shape)))
     batch = validation.x[np.arange(count) * len(validation) // count]
-    network = load_network(plan, tensors, "cpu").double().train()
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1
+    x = torch.from_numpy(network_inputs(plan, batch, "cpu", judged=True)).double()
+    network, blueprint = load_network(plan, tensors, "cpu").double().eval(), blueprint_of(plan)
+    for name, module in network.named_modules():
+        # A layer that is frozen, or pretrained, keeps the statistics that it came with.
+        if isinstance(module, _BatchNorm) and tensors.get(f"{name}.num_batches_tracked") == 0:
+            module.train().momentum = 1
     with torch.no_grad():
-        network(torch.from_numpy(batch).double())
+        _ = blueprint.forward(network, x) if blueprint else network(x)
     return {
         name: tensor.astype(np.float32)
-        for name, tensor in tensors_of(network).items()
+        for name, tensor in tensors_of(network, tensors).items()
         if name.endswith((".running_mean", ".running_var"))
     }

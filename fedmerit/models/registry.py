@@ -66,8 +66,10 @@ def load_network(plan: Plan, tensors: Tensors, device: str) -> nn.Module:
     return network
 
 
-def tensors_of(network: nn.Module) -> Tensors:
-    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+def tensors_of(network: nn.Module, like: Tensors) -> Tensors:
+    """Those that `like` names, which leaves out all that is frozen."""
+    state = network.state_dict()
+    return {name: state[name].cpu().numpy() for name in like}
 
 
 def _skeleton(plan: Plan) -> nn.Module:

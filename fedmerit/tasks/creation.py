@@ -25,6 +25,7 @@ from fedmerit.tasks.readers import check_readers
 from fedmerit.tasks.sealing import seal
 from fedmerit.trainer.dp.admission import check_private_training
 from fedmerit.trainer.post.registry import method_of
+from fedmerit.trainer.rehearsal import rehearse
 
 _GAS_TO_CREATE = 800_000
 
@@ -43,6 +44,7 @@ class Draft:
     def read(cls, plan: TaskFile, folder: Path) -> Self:
         plan = pinned(plan, folder)
         check_model(plan)
+        rehearse(plan)
         check_private_training(plan)
         start = Start.read(folder / plan.continue_from, plan) if plan.continue_from else None
         test = _read_rows(folder / plan.test, plan) if plan.test else None

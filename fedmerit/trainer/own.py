@@ -1,6 +1,6 @@
 """What a model file brings to training: a loss, an optimiser or a whole step of its own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +13,9 @@ from fedmerit.documents.spec import Plan
 from fedmerit.models.custom.admission import blueprint_of
 from fedmerit.models.users_code import seeded
 
+BatchLoss = Callable[[Tensor, NDArray[np.int64]], Tensor]
+"""From a batch's outputs and the indexes of its rows."""
+
 
 class OwnTraining:
     """A built-in model has none of the three."""
@@ -21,7 +24,8 @@ class OwnTraining:
         self._training, self._blueprint = plan.training, blueprint_of(plan)
         functions = self._blueprint.file.functions if self._blueprint else {}
         self._optimizer = functions.get("optimizer")
-        self.loss, self.step = functions.get("loss"), functions.get("step")
+        self._loss, self._step = functions.get("loss"), functions.get("step")
+        self.has_step = self._step is not None
 
     @contextmanager
     def running(self, seed: Sequence[int]) -> Iterator[None]:
@@ -32,6 +36,11 @@ class OwnTraining:
         drawn = int(np.random.SeedSequence(seed).generate_state(1)[0])
         with self._blueprint.file.running("training"), seeded(drawn):
             yield
+
+    def loss(self, rows: Rows) -> BatchLoss | None:
+        if (loss := self._loss) is None:
+            return None
+        return lambda out, batch: loss(out, torch.from_numpy(rows.y[batch]).to(out.device))
 
     def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer | None:
         if self._optimizer is None:
@@ -49,7 +58,7 @@ class OwnTraining:
         rows: Rows,
         batches: Iterable[NDArray[np.int64]],
     ) -> None:
-        assert self.step
+        assert self._step
         training, device = self._training, parameters[0].device
         optimizer = self.optimizer(parameters) or torch.optim.SGD(
             parameters,
@@ -59,12 +68,15 @@ class OwnTraining:
         )
         for batch in batches:
             x, y = (torch.from_numpy(part[batch]).to(device) for part in (rows.x, rows.y))
-            self.step(network, optimizer, x, y)
+            self._step(network, optimizer, x, y)
 
 
 def apply_gradients(
-    optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter], gradients: Iterable[Tensor]
+    optimizer: torch.optim.Optimizer,
+    parameters: list[nn.Parameter],
+    steps: Iterable[Sequence[Tensor]],
 ) -> None:
-    for parameter, gradient in zip(parameters, gradients, strict=True):
-        parameter.grad = gradient.contiguous()
-    optimizer.step()
+    for gradients in steps:
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()
+        optimizer.step()

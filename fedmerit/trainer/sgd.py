@@ -14,12 +14,15 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
+from fedmerit.models.custom.blueprint import set_training
+from fedmerit.models.custom.features import network_inputs
 from fedmerit.models.first import prior_outputs
 from fedmerit.models.registry import load_network, tensors_of
 from fedmerit.trainer.dp.gradients import noised_gradients
 from fedmerit.trainer.dp.randomness import RandomBytes
 from fedmerit.trainer.grafting import graft
 from fedmerit.trainer.loss import WeightedLoss
+from fedmerit.trainer.own import BatchLoss, OwnTraining, apply_gradients
 from fedmerit.trainer.schedule import schedule
 
 _MAX_GRADIENT = 1.0
@@ -47,31 +50,47 @@ def train(
     batches = _batches(len(rows), batch_size, generator)
     if plan.model.kind == "rules":
         return graft(plan, model, rows, islice(batches, steps), device)
-    network = load_network(plan, model, device).train()
-    parameters = list(network.parameters())
-    velocities = [torch.zeros_like(parameter) for parameter in parameters]
+    network, own = set_training(load_network(plan, model, device)), OwnTraining(plan)
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    inputs = Rows(network_inputs(plan, rows.x, device, judged=False), rows.y)
     if plan.dp_sgd:
-        gradients = noised_gradients(plan, network, rows, random_bytes)
+        gradients = noised_gradients(plan, network, inputs, random_bytes)
     else:
-        gradients = _gradients(plan, network, rows, batches, device)
-    for step in range(steps):
-        # Ending on small steps keeps the last batches' noise out of the member's score.
-        rate = training.learning_rate * (1 - step / steps)
-        _descend(parameters, next(gradients), velocities, rate, training)
-    return tensors_of(network)
+        gradients = _gradients(
+            network, parameters, inputs, batches, own.loss(rows) or _loss(plan, rows)
+        )
+    with own.running([plan.seed, round_number, member]):
+        if own.has_step:
+            own.take_steps(network, parameters, inputs, islice(batches, steps))
+        elif optimizer := own.optimizer(parameters):
+            apply_gradients(optimizer, parameters, islice(gradients, steps))
+        else:
+            velocities = [torch.zeros_like(parameter) for parameter in parameters]
+            for step in range(steps):
+                # Ending on small steps keeps the last batches' noise out of the member's score.
+                rate = training.learning_rate * (1 - step / steps)
+                _descend(parameters, next(gradients), velocities, rate, training)
+    return tensors_of(network, model)
+
+
+def _loss(plan: Plan, rows: Rows) -> BatchLoss:
+    prior = torch.tensor(prior_outputs(plan, rows), dtype=torch.float32)
+    loss_of, stretch = WeightedLoss(plan, rows), 1 / (1 - plan.training.caution)
+    # Fitting outputs that are stretched away from the prior leaves the model's own short.
+    return lambda outputs, batch: loss_of(prior.to(outputs).lerp(outputs, stretch), batch)
 
 
 def _gradients(
-    plan: Plan, network: nn.Module, rows: Rows, batches: Iterator[NDArray[np.int64]], device: str
+    network: nn.Module,
+    parameters: list[nn.Parameter],
+    rows: Rows,
+    batches: Iterator[NDArray[np.int64]],
+    loss_of: BatchLoss,
 ) -> Iterator[tuple[torch.Tensor, ...]]:
-    parameters = list(network.parameters())
-    prior = torch.tensor(prior_outputs(plan, rows), dtype=torch.float32, device=device)
-    loss_of = WeightedLoss(plan, rows)
     for batch in batches:
-        x = torch.from_numpy(rows.x[batch]).to(device)
-        # Fitting outputs that are stretched away from the prior leaves the model's own short.
-        outputs = prior.lerp(network(x), 1 / (1 - plan.training.caution))
-        yield torch.autograd.grad(loss_of(outputs, batch), parameters)
+        outputs = network(torch.from_numpy(rows.x[batch]).to(parameters[0].device))
+        # A custom model may have parameters that its forward pass leaves out.
+        yield torch.autograd.grad(loss_of(outputs, batch), parameters, materialize_grads=True)
 
 
 def _batches(rows: int, size: int, generator: np.random.Generator) -> Iterator[NDArray[np.int64]]:

@@ -1,0 +1,54 @@
+"""Model files that tests write."""
+
+AWKWARD = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, features, outputs):
+        super().__init__()
+        self.frozen = nn.Sequential(nn.Linear(features, 8), nn.BatchNorm1d(8)).requires_grad_(False)
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.second.weight = self.first.weight
+        self.norm, self.drop = nn.BatchNorm1d(8), nn.Dropout(0.2)
+        self.unused = nn.Parameter(torch.ones(2, dtype=torch.float64))
+        self.register_buffer("order", torch.arange(7, -1, -1))
+        self.register_buffer("mask", torch.ones(8, dtype=torch.bool))
+        self.head = nn.Linear(8, outputs, dtype=torch.bfloat16)
+
+    def forward(self, x):
+        x = (self.frozen(x)[:, self.order] * self.mask) @ torch.eye(8)
+        return self.head(self.drop(self.norm(x + self.second(self.first(x).relu()))))
+
+def build(inputs, outputs):
+    return Net(*inputs, outputs)
+"""
+
+LINEAR = """
+import torch
+from torch import nn
+
+def build(inputs, outputs):
+    return nn.Linear(*inputs, outputs)
+"""
+
+BACKBONE = (
+    LINEAR
+    + """
+def backbone(inputs):
+    return nn.Sequential(nn.Linear(*inputs, 16), nn.Tanh())
+"""
+)
+
+
+def forward(body):
+    """A linear model whose forward pass is this expression, on line 6."""
+    return f"""import torch
+from torch import nn
+class Net(nn.Linear):
+    def forward(self, x):
+        plain = super().forward
+        return {body}
+def build(inputs, outputs):
+    return Net(*inputs, outputs)
+"""

@@ -21,6 +21,14 @@ def pixel_figures(images: NDArray[Any]) -> Standardised:
 
 
 def encode_images(path: Path, images: NDArray[Any], schema: Schema) -> NDArray[np.float32]:
+    x = np.empty(images.shape, np.float32)
+    encode_images_into(x, path, images, schema)
+    return x
+
+
+def encode_images_into(
+    x: NDArray[np.float32], path: Path, images: NDArray[Any], schema: Schema
+) -> None:
     if images.shape[1:] != schema.image:
         raise InputError(
             f"{path}: the images' channels, height and width are {images.shape[1:]}, and the "
@@ -29,13 +37,11 @@ def encode_images(path: Path, images: NDArray[Any], schema: Schema) -> NDArray[n
     if schema.pixels:
         _check_range(path, images, schema.pixels)
     pixels = schema.pixels or Standardised(mean=0, scale=1)
-    x = np.empty(images.shape, np.float32)
     step = _SAMPLE_PIXELS // images[0].size + 1
     with np.errstate(over="ignore"):
         for start in range(0, len(x), step):
             batch = (_brightness(images[start : start + step]) - pixels.mean) / pixels.scale
             x[start : start + step] = np.nan_to_num(batch.clip(-CLIP, CLIP), copy=False)
-    return x
 
 
 def _brightness(images: NDArray[Any]) -> NDArray[np.float64]:

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date
 from math import isnan
 from pathlib import Path
 from statistics import fmean
@@ -14,17 +16,21 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from fedmerit.data.dates import cycles_shown, date_of, is_date, read_dates
 from fedmerit.data.figures import standardisation
 from fedmerit.data.files import read_table
+from fedmerit.data.findings import Findings
 from fedmerit.data.images import pixel_figures
-from fedmerit.data.load import drop_unlabelled
+from fedmerit.data.load import require_labels, without_unlabelled
 from fedmerit.data.numbers import is_word, parse_number, read_numbers
+from fedmerit.data.source import Request
 from fedmerit.data.table import MISSING, Table, distinct, listed, quoted
 from fedmerit.data.text import word_count, words_of
 from fedmerit.documents.base import first_problem
 from fedmerit.documents.schema import (
     CategoryColumn,
     Column,
+    DateColumn,
     NumberColumn,
     Schema,
     TextColumn,
@@ -43,12 +49,14 @@ _TEXT_VALUES = 2**26
 """The most that a drafted text column adds to the validation set, unless at the least width."""
 _TEXTS_SAMPLED = 2000
 _WORDS_OF_A_NAME = 3
-_INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?)?")
+_INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^(id[\W_]|index$))|[a-z](Id|ID)$")
-_DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[a-z]{3,9})\3\d\d(\d\d)?"
-    r"|[a-z]{3,9} \d\d?, \d{4})([ t]\d\d?:.*)?"
+_DATE_NAME = re.compile(
+    r"(?i:(^|[\W_])(date|datum|dob|datetime|timestamp)($|[\W_])|_at$)|[a-z]Date"
 )
+_DATES_SAMPLED = 200
+_USUAL_AGE = 40
+"""A year of two digits is drafted as one of the last 90 or the next 10."""
 
 
 class _UnusableError(Exception):
@@ -61,11 +69,16 @@ def infer_schema(
     """Without `regression`, the label's values decide whether it is a number or a class."""
     if not label.strip():
         raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
-    table = read_table(path, label, (), labelled=True)
+    request = Request(path, Findings(path), label)
+    table = read_table(request)
     label = table.names[table.index(label)]
     codes, texts = distinct(table.cells(label))
     labelled = np.array([name_key(text) not in MISSING for text in texts])[codes]
-    table = drop_unlabelled(table, label, labelled)
+    table = without_unlabelled(table, label, labelled, request.findings)
+    require_labels(path, label, len(table))
+    request.findings.rows = len(table)
+    for warning in request.findings.warnings():
+        log.warning("%s", warning)
     fields: dict[str, Any] = {"label": label, **_label_fields(table, label, regression)}
     try:
         if table.images is None:
@@ -155,8 +168,9 @@ def _columns(table: Table, label: str, reads_text: bool) -> tuple[Column, ...]:
             continue
         try:
             column = _column(table, name)
-            if isinstance(column, TextColumn) and not reads_text:
-                raise _UnusableError("is free text (--model linear or mlp can read it)")
+            if isinstance(column, TextColumn | DateColumn) and not reads_text:
+                what = "is free text" if isinstance(column, TextColumn) else "holds dates"
+                raise _UnusableError(f"{what} (--model linear or mlp can read it)")
             columns.append(column)
         except _UnusableError as reason:
             left_out.append(f"column {quoted(name) if name else place}, which {reason}")
@@ -175,6 +189,8 @@ def _column(table: Table, name: str) -> Column:
         return _number_column(name, read_numbers(table, name))
     if _INDEX_NAME.fullmatch(name_key(name)):
         raise _UnusableError("has no name, like a row index")
+    if dates := _date_column(table, name):
+        return dates
     try:
         numbers = read_numbers(table, name)
     except InputError:
@@ -194,6 +210,28 @@ def _column(table: Table, name: str) -> Column:
         if _are_serial_numbers(present):
             raise _UnusableError("looks like an identifier")
     return _number_column(name, numbers)
+
+
+def _date_column(table: Table, name: str) -> DateColumn | None:
+    cells = table.cells(name)
+    cells = cells[cells != ""]
+    sample = list(_spellings(cells[:: len(cells) // _DATES_SAMPLED + 1]).elements())
+    near_year = date.today().year - _USUAL_AGE
+    days = np.empty(0)
+    if sum(map(is_date, sample)) > 0.8 * len(sample):
+        days = read_dates(table, name, near_year)
+    elif _DATE_NAME.search(name) and not any(map(is_word, sample)):
+        with suppress(InputError):  # only its name tells a count of days from other numbers
+            days = read_dates(table, name, near_year)
+    if not len(days := days[np.isfinite(days)]):
+        return None
+    figures = standardisation(days)
+    return DateColumn(
+        name=name,
+        around=date_of(figures.mean),
+        days=figures.scale if days.min() < days.max() else 1,
+        cycles=cycles_shown(days),
+    )
 
 
 def _number_column(name: str, numbers: NDArray[np.float64]) -> NumberColumn:
@@ -237,8 +275,6 @@ def _sample(counts: Counter[str]) -> list[str]:
 
 def _category_column(table: Table, name: str, counts: Counter[str]) -> CategoryColumn:
     rows = counts.total()
-    if sum(count for text, count in counts.items() if _DATE.fullmatch(name_key(text))) > rows / 2:
-        raise _UnusableError("holds dates")
     words = [text for text in counts if is_word(text)]
     mostly_numbers = 0 < len(words) < len(counts) / 2
     named_id = bool(_ID_NAME.search(name))

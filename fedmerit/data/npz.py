@@ -10,26 +10,22 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmerit.data.table import MAX_BYTES, MAX_COLUMNS, Table, listed
+from fedmerit.data.source import Request, Source
+from fedmerit.data.table import MAX_COLUMNS, Table, listed
 from fedmerit.errors import InputError
 
 _REAL = "buif"
 
 
-def read_npz(path: Path, label: str | None, expected: Sequence[str]) -> Table:
+def read_npz(request: Request) -> Source:
     """`y` becomes the column `label`, if one is wanted, and a 2-D `x` the columns x0, x1, ..."""
+    path, label = request.path, request.label if request.labelled else None
     with ZipFile(path) as archive:
         entries = archive.namelist()
         if absent := [name for name in ("xy" if label else "x") if f"{name}.npy" not in entries]:
             raise InputError(
                 f"{path} has no array {absent[0]!r}: the archive holds {listed(entries, 4)}. Save "
-                'arrays with numpy.savez(file, x=x, y=y), and a spreadsheet as "CSV UTF-8".'
-            )
-        # The zipfile module never unpacks more than an entry declares.
-        if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_BYTES:
-            raise InputError(
-                f"{path} unpacks to {size:,} bytes, and the limit is {MAX_BYTES:,}. "
-                "Use a part of it."
+                "arrays with numpy.savez(file, x=x, y=y), and unpack any other archive."
             )
         x = _read_array(path, archive, "x")
         named = {label: _read_array(path, archive, "y")} if label else {}
@@ -41,10 +37,11 @@ def read_npz(path: Path, label: str | None, expected: Sequence[str]) -> Table:
     names, columns = list(named), [_labels(path, y, len(x)) for y in named.values()]
     places = np.arange(len(x), dtype=np.int64)
     if x.ndim > 2:
-        return Table(path, names, columns, places, "index", images=_channels_first(x))
-    _check_width(path, x.shape[1], expected)
+        images = _channels_first(x)
+        return Source(len(x), [Table(path, names, columns, places, "index", images=images)])
+    _check_width(path, x.shape[1], request.columns)
     names += [f"x{index}" for index in range(x.shape[1])]
-    return Table(path, names, [*columns, *x.T], places, "index")
+    return Source(len(x), [Table(path, names, [*columns, *x.T], places, "index")])
 
 
 def _read_array(path: Path, archive: ZipFile, name: str) -> NDArray[Any]:

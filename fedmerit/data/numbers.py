@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmerit.data.table import MISSING, Table, distinct, quoted
+from fedmerit.data.table import NO_NUMBER, Table, distinct, quoted
 from fedmerit.documents.schema import name_key
+from fedmerit.documents.site_map import setting_line
 from fedmerit.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_NO_NUMBER = MISSING | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 20_000
@@ -41,7 +41,7 @@ def parse_number(text: str, mark: str) -> float | None:
         except ValueError:
             pass
     key = name_key(text)
-    if key in _NO_NUMBER:
+    if key in NO_NUMBER:
         return nan
     key = _CURRENCY.sub(r"\1", key.replace("\N{MINUS SIGN}", "-"))
     if not (match := _PATTERNS[mark].fullmatch(key)) or not (match[2] or match[3]):
@@ -61,7 +61,10 @@ def read_numbers(table: Table, name: str) -> NDArray[np.float64]:
     cells = table.cells(name)
     if table.separator is None:
         return cells.astype(np.float64)
-    mark = _decimal_mark(table, name)
+    marks = table.notation.marks
+    if name not in marks and (shown := _decimal_mark(table, name)):
+        marks[name] = shown
+    mark = marks.get(name, ".")
     if not _has(cells, "_").any() and (mark == "." or not _has(cells, ".").any()):
         with suppress(ValueError):  # the quick way, for a column of nothing but plain numbers
             plain = cells if mark == "." else np.strings.replace(cells, ",", ".")
@@ -84,12 +87,15 @@ def _has(cells: NDArray[Any], character: str) -> NDArray[np.bool_]:
     return np.strings.find(cells, character) >= 0
 
 
-def _decimal_mark(table: Table, name: str) -> str:
-    """What the column shows, or else the rest of the file, or else the file's separator."""
+def _decimal_mark(table: Table, name: str) -> str | None:
+    """What the column shows, or else the rest of the file, or else the file's separator.
+
+    None if no cell has a mark.
+    """
     cells = table.cells(name)
     marked = _has(cells, ",")
     if table.separator == "," and not marked.any():
-        return "."
+        return "." if _has(cells, ".").any() else None
     marked |= _has(cells, ".")
     rows = np.flatnonzero(marked)[:_SAMPLE_ROWS].tolist()
     if mark := next(_marks_shown(cells[rows]), None):
@@ -97,7 +103,7 @@ def _decimal_mark(table: Table, name: str) -> str:
     # What is left reads both ways, like 1.234, or is no number at all.
     row = next((row for row in rows if _is_ambiguous(cells[row])), None)
     if row is None:
-        return "."
+        return None
     sample_rows = _SAMPLE_CELLS // len(table.columns) + 1
     shown = {next(_marks_shown(column[:sample_rows]), None) for column in table.columns} - {None}
     if len(shown) == 1:
@@ -111,7 +117,8 @@ def _decimal_mark(table: Table, name: str) -> str:
         return "."
     raise InputError(
         f"{table.where(name, row)}: the {written!r} in {quoted(text)} could mark decimals or "
-        "thousands. Save the column without thousands separators, or with one more decimal place."
+        "thousands. Save the column without thousands separators, or with one more decimal place, "
+        f'or name the decimal mark in a map file (--map): {setting_line("decimal", ".")} or ","'
     )
 
 

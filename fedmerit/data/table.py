@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,16 @@ MAX_COLUMNS = 100_000
 _SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 MISSING = frozenset(["", "?", "na", "n/a", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS])
 """The `name_key` of every cell that holds no value."""
+NO_NUMBER = MISSING | {"none", "-", "--", ".", "nat", "\N{EN DASH}", "\N{EM DASH}"}
+"""The same in a column of numbers or dates."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How each column is written. All chunks of a file share it, so that they are read alike."""
+
+    marks: dict[str, str] = field(default_factory=dict)
+    day_first: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,11 +40,12 @@ class Table:
     names: Sequence[str]
     columns: Sequence[NDArray[Any]]
     """Text, or numbers where the format has them."""
-    places: NDArray[np.int64]
-    """Where each row is in the file, counted in `unit`s."""
+    places: NDArray[Any]
+    """Where each row is in the file, counted in `unit`s, or its image's name."""
     unit: str
     separator: str | None = None
     """Between the fields of a text file. It hints at how numbers are written."""
+    notation: Notation = field(default_factory=Notation)
     images: NDArray[Any] | None = None
     """Shape (rows, channels, height, width)."""
 
@@ -47,6 +58,9 @@ class Table:
         for index, name in enumerate(self.names):
             indexes[name_key(name)].append(index)
         return dict(indexes)
+
+    def has(self, name: str) -> bool:
+        return name_key(name) in self._indexes
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse a table that lacks any of these columns."""
@@ -62,7 +76,7 @@ class Table:
             raise InputError(f"{self.path} has no column {listed(absent)}. {advice}")
 
     def index(self, name: str) -> int:
-        if name_key(name) not in self._indexes:
+        if not self.has(name):
             self.require([name])
         first, *others = self._indexes[name_key(name)]
         if others:

@@ -5,9 +5,10 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable
+from datetime import date
 from decimal import Context
 from math import prod
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
@@ -26,6 +27,7 @@ _MOST_SHOWN = 10
 _EXACT = Context(prec=80)
 
 Word = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Cycle = Literal["year", "week", "day"]
 Side = Annotated[int, Field(ge=1)]
 
 
@@ -77,12 +79,12 @@ class CategoryColumn(_Named):
 
     @property
     def encoding(self) -> str:
-        return f"one input for each of {_in_brief(self.categories)}"
+        return f"one input for each of {in_brief(self.categories)}"
 
     @field_validator("categories")
     @classmethod
     def _distinct(cls, categories: tuple[str, ...]) -> tuple[str, ...]:
-        _refuse_repeats((value_key(category), category) for category in categories)
+        refuse_repeats((value_key(category), category) for category in categories)
         return categories
 
 
@@ -96,16 +98,36 @@ class TextColumn(_Named):
         return f"hash its words into {self.width} inputs"
 
 
+class DateColumn(_Named):
+    """(date - around) / days, then the sine and cosine of the date's place in each cycle."""
+
+    around: date
+    days: float = Field(gt=0)
+    cycles: tuple[Cycle, ...] = Field((), max_length=3)
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.cycles)
+
+    @property
+    def encoding(self) -> str:
+        places = "".join(f", and its place in the {cycle}" for cycle in self.cycles)
+        return f"the time since {self.around} in units of {self.days!r} days{places}"
+
+
 def _kind_of(column: object) -> str:
     fields = dict(column) if isinstance(column, dict | Record) else {}
     if "mean" in fields or "scale" in fields:
         return "number"
+    if "around" in fields or "days" in fields:
+        return "date"
     return "text" if "width" in fields else "category"
 
 
 Column = Annotated[
     Annotated[NumberColumn, Tag("number")]
     | Annotated[CategoryColumn, Tag("category")]
+    | Annotated[DateColumn, Tag("date")]
     | Annotated[TextColumn, Tag("text")],
     Discriminator(_kind_of),
 ]
@@ -133,6 +155,7 @@ class Schema(Record):
         description="The model's inputs. Delete a line to leave a column out. A number becomes "
         "(value - mean) / scale, and a missing one counts as the mean. Each category is an input "
         "of its own, and a missing or unlisted value sets none: add any that members have. "
+        "A date becomes (date - around) / days, and its place in each of `cycles`. "
         "The words of a text are hashed into `width` inputs.",
     )
 
@@ -152,19 +175,19 @@ class Schema(Record):
     @property
     def steps(self) -> tuple[str, ...]:
         """The preprocessing in order, a sentence a step. Claims are compared with this wording."""
-        steps = [f"Column {_quoted(column.name)}: {column.encoding}." for column in self.columns]
+        steps = [f"Column {in_quotes(column.name)}: {column.encoding}." for column in self.columns]
         if self.image:
             steps.append(f"Images of {' x '.join(map(str, self.image))}: divide uint8 by 255.")
         if self.pixels:
             steps.append(f"Pixels: {self.pixels.encoding}.")
-        numbering = f"number the classes {_in_brief(self.classes)}"
+        numbering = f"number the classes {in_brief(self.classes)}"
         encoding = self.target.encoding if self.target else numbering
-        return (*steps, f"Label {_quoted(self.label)}: {encoding}.")
+        return (*steps, f"Label {in_quotes(self.label)}: {encoding}.")
 
     @field_validator("classes")
     @classmethod
     def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
-        _refuse_repeats((value_key(name), name) for name in classes)
+        refuse_repeats((value_key(name), name) for name in classes)
         return classes
 
     @model_validator(mode="after")
@@ -182,27 +205,27 @@ class Schema(Record):
         names = [column.name for column in self.columns]
         if name_key(self.label) in map(name_key, names):
             raise ValueError(f"the label {self.label!r} cannot also be one of the columns")
-        _refuse_repeats((name_key(name), name) for name in names)
+        refuse_repeats((name_key(name), name) for name in names)
         if (features := prod(self.input_shape)) > MAX_FEATURES:
             raise ValueError(f"a row has {features:,} features, and the limit is {MAX_FEATURES:,}")
         return self
 
 
-def _quoted(text: str) -> str:
+def in_quotes(text: str) -> str:
     """Unlike `repr`, the same under every version of Unicode."""
     return json.dumps(text, ensure_ascii=False)
 
 
-def _in_brief(values: tuple[str, ...]) -> str:
+def in_brief(values: tuple[str, ...]) -> str:
     """A long list ends in a hash, so that any change to it still changes the sentence."""
-    shown = ", ".join(map(_quoted, values[:_MOST_SHOWN]))
+    shown = ", ".join(map(in_quotes, values[:_MOST_SHOWN]))
     if len(values) <= _MOST_SHOWN:
         return shown
     digest = hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
     return f"{shown} and {len(values) - _MOST_SHOWN} more (list hash {digest})"
 
 
-def _refuse_repeats(keyed: Iterable[tuple[str, str]]) -> None:
+def refuse_repeats(keyed: Iterable[tuple[str, str]]) -> None:
     seen: dict[str, str] = {}
     for key, spelling in keyed:
         if key in seen:

@@ -1,5 +1,6 @@
 """`task.toml`: the spec as a person reads and edits it."""
 
+import logging
 import re
 import textwrap
 import tomllib
@@ -14,8 +15,11 @@ from pydantic import BaseModel, ValidationError
 from tomlkit.items import Item, Table
 
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES
+from fedmerit.documents.decoding import decode
 from fedmerit.documents.spec import TaskFile
 from fedmerit.errors import InputError
+
+log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -38,15 +42,16 @@ def read_task_file(path: Path, changes: Mapping[str, object] | None = None) -> T
 
 def read_toml(path: Path, what: str, where_to_get: str) -> dict[str, Any]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_DOCUMENT_BYTES + 1)
+        with path.open("rb") as file:
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. {where_to_get}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save the {what} as UTF-8.") from None
-    if len(text) > MAX_DOCUMENT_BYTES:
+    if len(content) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path} is over a {what}'s limit of {MAX_DOCUMENT_BYTES:,} bytes.")
-    if not (fields := _parsed(path, text)):
+    decoded = decode(path, content, f"Save the {what} as UTF-8.")
+    if decoded.doubt:
+        log.warning("%s", decoded.doubt)
+    if not (fields := _parsed(path, decoded.text)):
         raise InputError(f"{path} is empty. {where_to_get}")
     if isinstance(version := fields.get("format"), int) and version > _FORMAT:
         raise InputError(

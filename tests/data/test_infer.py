@@ -39,7 +39,6 @@ def test_numbers_get_figures_and_words_become_sorted_categories(infer):
         ("number", ROW[::-1] + 5000, "an identifier"),
         ("PatientID", ROW * 7919 % 100_003, "an identifier"),
         ("key", [f"K-{row}" for row in ROW], "an identifier"),
-        ("day", ["2024-01-31", "2024-02-01"] * 100, "dates"),
         ("blank", [None] * ROWS, "no values"),
         ("dose", [f"<{row}" if row < 20 else row for row in ROW], "text such as '<0'"),
     ],

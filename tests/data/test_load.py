@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmerit.data import delimited, load
+from fedmerit.data import delimited, load, source
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import file_digest, load_features, load_rows
 from fedmerit.documents.schema import CLIP, Schema
@@ -96,9 +96,9 @@ REFUSED = {
     "short row": (CLEAN + "1,low\n", "line 5 ('1,low') has 2 field(s)"),
     "long row": (HEADER + "1,5,north,low\n", "line 2 ('1,5,north,low') has 4 field(s)"),
     "open quote": (HEADER + '1,"north,low\n2,south,low\n', "line 2: a quote"),
-    "binary": (b"\x89PNG\r\n\x1a\n\0\0", "not UTF-8 text"),
+    "binary": (b"\x89PNG\r\n\x1a\n\0\0", "is not text"),
     "nul": (b"\0\1\2", "is not text"),
-    "latin-1": ((HEADER + "1,Zürich,low\n").encode("latin-1"), r"Z\xfcrich"),
+    "cut utf-16": (CLEAN.encode("utf-16")[:-1], "damaged UTF-16"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
 }
 
@@ -155,7 +155,7 @@ def test_an_empty_row_between_others_is_reported(write, caplog):
     load_features(write(CLEAN + ",,\n"), SCHEMA)
     assert not caplog.text
     load_features(write(CLEAN + ",,\n1,north,low\n"), SCHEMA)
-    assert "no values, the first on line 5" in caplog.text
+    assert "line 5: no values; dropped 1" in caplog.text
 
 
 def test_spellings_of_one_number_are_one_label_and_a_listed_na_is_a_class(write):
@@ -176,9 +176,9 @@ def test_wild_values_are_clipped_and_reported(write, caplog):
     ("module", "limit", "value"),
     [
         (delimited, "MAX_BYTES", 20),
-        (delimited, "MAX_LINES", 3),
-        (delimited, "MAX_CELLS", 10),
-        (delimited, "MAX_COLUMNS", 2),
+        (source, "MAX_ROWS", 3),
+        (source, "MAX_CELLS", 10),
+        (source, "MAX_COLUMNS", 2),
         (load, "MAX_ENCODED_VALUES", 8),
     ],
 )

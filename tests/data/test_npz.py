@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from fedmerit.data import npz
+from fedmerit.data import files
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import load_features, load_rows
 from fedmerit.errors import InputError
@@ -77,7 +77,7 @@ def test_an_archive_that_does_not_fit_is_refused_with_the_cause(save, schema, ar
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused(save, schema, monkeypatch):
-    monkeypatch.setattr(npz, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to"):
         load_rows(save(x=IMAGES, y=LABELS), schema)
 

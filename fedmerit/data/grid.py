@@ -1,0 +1,118 @@
+"""Rows of text as people lay them out, with titles, gaps and totals, in a CSV file or a sheet."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmerit.data.source import CHUNK_CELLS, Request
+from fedmerit.data.table import MAX_COLUMNS, Notation, Table
+from fedmerit.documents.schema import name_key
+from fedmerit.errors import InputError
+
+HEADER_WITHIN_LINES = 50
+
+Row = tuple[int, list[str]]
+"""The line on which it starts, and its cells."""
+
+_BATCH_CELLS = 2**13
+_CONTENT = re.compile(r"[^\s-]")  # dashes alone are a rule under the header
+_TOTALS = re.compile(r"(grand )?(totals?|sum):?")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+
+    @classmethod
+    def of(cls, line: int, separator: str, cells: Sequence[str]) -> "Header":
+        names = [name.strip() for name in cells[: MAX_COLUMNS + 1]]
+        while names and not names[-1]:
+            names.pop()
+        return cls(line, separator, names)
+
+    def matches(self, expected: Sequence[str]) -> int:
+        return len(set(map(name_key, expected)).intersection(map(name_key, self.names)))
+
+
+def best_header(headers: Iterable[Header], expected: Sequence[str]) -> Header | None:
+    """The one with the most expected names, and then the most names."""
+
+    def merit(header: Header) -> tuple[int, int, int]:
+        # The first name is not counted: above an index column it is empty.
+        return header.matches(expected), sum(map(bool, header.names[1:])), -header.line
+
+    return max((header for header in headers if header.names), key=merit, default=None)
+
+
+def is_blank(cells: list[str]) -> bool:
+    return not any(map(_CONTENT.search, cells))
+
+
+def chunks_of(request: Request, header: Header, rows: Iterator[Row], unit: str) -> Iterator[Table]:
+    """`rows` are those below the header, each as wide as it is."""
+    rows = _with_values(request, header, rows, unit)
+    width, notation, count = len(header.names), Notation(), 0
+    following = next(rows, None)
+    if following is None:
+        raise InputError(
+            f"{request.path} has a header ({unit} {header.line}) and no rows. Add the rows."
+        )
+    while following:
+        cells, lines = _collect(chain([following], rows), CHUNK_CELLS // width + 1, width)
+        count += len(lines)
+        following = next(rows, None)
+        if not following and count > 2 and _ends_in_totals(cells):
+            request.findings.dropped["a row of totals"].add(
+                1, f"{request.path}, {unit} {lines[-1]}"
+            )
+            cells, lines = cells[:-1], lines[:-1]
+        if len(lines):
+            columns = list(cells.T)
+            yield Table(
+                request.path, header.names, columns, lines, unit, header.separator, notation
+            )
+
+
+def _with_values(request: Request, header: Header, rows: Iterator[Row], unit: str) -> Iterator[Row]:
+    dropped, start = request.findings.dropped, f"{request.path}, {unit}"
+    last_name = header.names[-1]
+    gap = blanks = 0
+    for row in rows:
+        line, cells = row
+        if is_blank(cells):
+            gap, blanks = gap or line, blanks + 1
+        elif last_name in cells[-1] and list(map(str.strip, cells)) == header.names:
+            dropped["the header again"].add(1, f"{start} {line}")  # as in files that were joined
+        else:
+            if blanks:  # predictions will not line up with the spreadsheet's rows
+                dropped["no values"].add(blanks, f"{start} {gap}")
+                gap = blanks = 0
+            yield row
+
+
+def _collect(rows: Iterator[Row], most: int, width: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Pack rows into NumPy's strings, which take a quarter of the memory of Python's."""
+    rows = islice(rows, most)
+    parts, lines = [], []
+    while batch := list(islice(rows, _BATCH_CELLS // width + 1)):
+        numbers, cells = zip(*batch, strict=True)
+        lines.append(np.array(numbers, np.int64))
+        parts.append(np.array(cells, np.dtypes.StringDType()))
+    return np.concatenate(parts), np.concatenate(lines)
+
+
+def _ends_in_totals(cells: NDArray[Any]) -> bool:
+    """Whether the last row is the word "Total", as no row above has it, and then only figures."""
+    (index, first), *rest = ((i, cell) for i, cell in enumerate(cells[-1]) if cell.strip())
+    return bool(
+        _TOTALS.fullmatch(name_key(first))
+        and not any(letter.isalpha() for _, cell in rest for letter in cell)
+        and (cells[:-1, index] != first).all()
+    )

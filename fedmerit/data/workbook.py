@@ -1,0 +1,141 @@
+"""Spreadsheets: .xlsx, .xlsm, .xlsb, .xls and .ods. Formulas count as their saved values."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import islice
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from fedmerit.data.grid import HEADER_WITHIN_LINES, Header, Row, best_header, chunks_of
+from fedmerit.data.source import Request, Source
+from fedmerit.data.table import listed, quoted
+from fedmerit.documents.schema import name_key
+from fedmerit.documents.site_map import setting_line
+from fedmerit.errors import InputError
+
+MAX_WORKBOOK_BYTES = 2**29
+"""Unpacked."""
+MAX_SHEET_CELLS = 20_000_000
+MAX_CELL_LENGTH = 32_767
+"""Excel's own."""
+
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_SEPARATOR = "\t"
+"""As in TSV, a number that was typed as text may have either decimal mark."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    name: str
+    header: Header
+
+
+def read_workbook(request: Request) -> Source:
+    path = request.path
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            chosen = _choose(request, list(_candidates(request, workbook)))
+            sheet = workbook.get_sheet_by_name(chosen.name)
+    except PasswordError:
+        raise InputError(f"{path} has a password. Save a copy without one.") from None
+    except CalamineError as error:
+        raise InputError(
+            f"{path} cannot be read as a workbook ({error}). Save the table alone, as .xlsx or "
+            '"CSV UTF-8".'
+        ) from None
+    header = chosen.header
+    width = len(header.names)
+    body = ((line, cells[:width]) for line, cells in _rows(request, sheet) if line > header.line)
+    return Source(sheet.height, chunks_of(request, header, body, "row"))
+
+
+def _candidates(request: Request, workbook: CalamineWorkbook) -> Iterator[_Candidate]:
+    sheets = [one for one in workbook.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    if request.sheet is None:
+        names = [one.name for one in sheets if one.visible == SheetVisibleEnum.Visible]
+    elif not (
+        names := [one.name for one in sheets if name_key(one.name) == name_key(request.sheet)]
+    ):
+        raise InputError(
+            f"{request.path} has no sheet {quoted(request.sheet)}. In the map file, name one of "
+            f"{listed([one.name for one in sheets])}."
+        )
+    for name in names:
+        top = islice(_rows(request, workbook.get_sheet_by_name(name)), HEADER_WITHIN_LINES)
+        headers = (Header.of(line, _SEPARATOR, cells) for line, cells in top)
+        if header := best_header(headers, request.names):
+            yield _Candidate(name, header)
+
+
+def _choose(request: Request, candidates: list[_Candidate]) -> _Candidate:
+    def fit(candidate: _Candidate) -> tuple[int, int]:
+        # With only the label to look for, a sheet that explains the columns has it too.
+        width = 0 if request.columns else len(candidate.header.names)
+        return candidate.header.matches(request.names), width
+
+    if not candidates:
+        raise InputError(f"{request.path} is empty. It needs a row of column names, and rows.")
+    best = max(candidates, key=fit)
+    rivals = [one.name for one in candidates if fit(one) == fit(best)]
+    if len(rivals) > 1 and fit(best)[0]:
+        raise InputError(
+            f"{request.path}: the sheets {listed(rivals)} fit equally well. Keep one, or name it "
+            f"in a map file (--map): {setting_line('sheet', best.name)}"
+        )
+    if others := [one.name for one in candidates if one is not best]:
+        request.findings.remarks.append(
+            f"{request.path}: read the sheet {quoted(best.name)}, and not {listed(others)}"
+        )
+    return best
+
+
+def _rows(request: Request, sheet: CalamineSheet) -> Iterator[Row]:
+    """From the first row and column that hold anything, numbered as the spreadsheet shows them."""
+    if sheet.start is None:
+        return
+    if sheet.height * sheet.width > MAX_SHEET_CELLS:
+        raise InputError(
+            f"{request.path}: the sheet {quoted(sheet.name)} spans {sheet.height:,} rows and "
+            f"{sheet.width:,} columns, and the limit is {MAX_SHEET_CELLS:,} cells. Delete stray "
+            'cells far from the table, or save it as "CSV UTF-8".'
+        )
+    top, left = sheet.start
+    # Cells that are merged downwards show one value for all their rows, and only the first has it.
+    merged = {
+        (row, column - left): last
+        for (row, column), (last, _) in sheet.merged_cell_ranges or ()
+        if last > row and 0 <= column - left < sheet.width
+    }
+    shown: dict[int, tuple[int, str]] = {}
+    for index, values in enumerate(islice(sheet.iter_rows(), top, None), start=top):
+        cells = list(map(_text, values))
+        if max(map(len, cells)) > MAX_CELL_LENGTH:
+            raise InputError(
+                f"{request.path}, row {index + 1}: a cell is over the limit of "
+                f"{MAX_CELL_LENGTH:,} characters. Shorten it."
+            )
+        for column in range(len(cells) if merged else 0):
+            if last := merged.get((index, column)):
+                shown[column] = last, cells[column]
+            elif column in shown and index <= shown[column][0]:
+                cells[column] = shown[column][1]
+        yield index + 1, cells
+
+
+def _text(value: object) -> str:
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)  # the number that the spreadsheet holds
+    if not isinstance(value, float):
+        return str(value)
+    text = repr(value).removesuffix(".0")
+    # One more place shows that the point marks decimals, whatever the column's other cells do.
+    return text + "0" if _LIKE_THOUSANDS.fullmatch(text) else text

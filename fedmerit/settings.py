@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -87,7 +87,23 @@ class Settings(ExitStack):
                 return profile
         return Profile()
 
-    def token_file(self, endpoint: str) -> str | None:
+    def as_profile(self) -> Profile:
+        """The present settings for this network, to be saved."""
+        from fedmerit.chain.keys import portable_name
+        from fedmerit.documents.profile import Profile
+
+        swarm_key = self.get("swarm_key")
+        return Profile(
+            rpc=self.get("rpc"),
+            ipfs=self.get("ipfs"),
+            key=portable_name(self.require("key")),
+            confirmations=self.profile.confirmations,
+            swarm_key=swarm_key and str(Path(swarm_key).absolute()),
+            rpc_token_file=self._token_file("rpc"),
+            ipfs_token_file=self._token_file("ipfs"),
+        )
+
+    def _token_file(self, endpoint: str) -> str | None:
         """The profile's, which is for the profile's own URL and no other."""
         profile = self.profile
         is_its_own = getattr(profile, endpoint) and self.get(endpoint) == getattr(profile, endpoint)
@@ -100,7 +116,7 @@ class Settings(ExitStack):
         source = variable(f"{endpoint}_token")
         token = os.environ.get(source)
         if not token:
-            file = os.environ.get(f"{source}_FILE") or self.token_file(endpoint)
+            file = os.environ.get(f"{source}_FILE") or self._token_file(endpoint)
             if not file:
                 return None
             source, token = file, Path(file).read_text("utf-8-sig", "replace")
@@ -236,6 +252,21 @@ class Settings(ExitStack):
                 "may run any code. If you trust its factory, name that one with --factory."
             )
         return task
+
+    def invite_to(self, reference: str, public_rpc: str | None, peers: Sequence[str]) -> Invite:
+        """By default it names the endpoints that are set here, as far as they are no secret."""
+        from fedmerit.ipfs.swarm_key import SwarmKey
+        from fedmerit.tasks.inviting import invite_to, reachable_at, shareable
+
+        task, kubo = self.task(reference), self.kubo()
+        if self.own_kubo:
+            swarm = self.own_kubo.swarm
+        else:
+            swarm = (
+                SwarmKey.read(Path(file)).fingerprint if (file := self.get("swarm_key")) else None
+            )
+        rpc = public_rpc or shareable(self.require("rpc"))
+        return invite_to(task, self.factory(), rpc, peers or reachable_at(kubo), swarm)
 
     def member_name(self) -> str:
         """The key's name, unless that is the one that every first key has."""

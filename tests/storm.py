@@ -21,7 +21,7 @@ from tests import cheats
 from tests.crowd import Crowd, Setup
 from tests.federating import WALLET, Federation
 from tests.learning import make_plan, make_rows, make_schema
-from tests.relay import relayed
+from tests.proxy import relayed
 
 # ATen's own kernels, then the matrix products and the convolutions, each have a switch.
 _SWITCHES = ("ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA")

@@ -140,6 +140,10 @@ class Chain:
         with self.eth() as eth:
             return eth.get_balance(address)
 
+    def gas_price(self) -> int:
+        with self.eth() as eth:
+            return eth.gas_price
+
     def call(self, to: ChecksumAddress, data: bytes, block: BlockIdentifier = "latest") -> bytes:
         with self.eth() as eth:
             return bytes(eth.call({"to": to, "data": data}, block))

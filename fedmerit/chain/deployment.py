@@ -11,6 +11,21 @@ from fedmerit.chain.token import Token
 
 log = logging.getLogger(__name__)
 
+# The EVM's prices: a transaction that creates a contract, and a byte of code sent and stored.
+_GAS_A_CONTRACT = 53_000
+_GAS_A_BYTE = 216
+
+
+def gas_to_deploy(with_token: bool) -> int:
+    names = _with_libraries(Factory.ARTIFACT) | ({Token.ARTIFACT} if with_token else set())
+    sizes = [len(abi.artifact(name)["bytecode"]) // 2 for name in names]
+    return sum(_GAS_A_CONTRACT + _GAS_A_BYTE * size for size in sizes)
+
+
+def _with_libraries(name: str) -> set[str]:
+    files = abi.artifact(name)["linkReferences"].values()
+    return {name}.union(*(_with_libraries(library) for file in files for library in file))
+
 
 def deploy_factory(sender: Sender) -> Factory:
     return Factory(sender.chain, _deploy(sender, Factory.ARTIFACT, {}))

@@ -78,7 +78,7 @@ class Sender:
             raise
 
     def require_gas(self, gas: int, value: int = 0) -> None:
-        self._require_wei(gas * max(self._fees().values()) + value)
+        require_wei(self.chain, self.address, gas * max(fees_now(self.chain).values()) + value)
 
     def _settle_pending(self) -> None:
         """A call may be refused only because it is pending from before a crash, and stuck there."""
@@ -88,19 +88,22 @@ class Sender:
 
     def _land(self, call: Call, gas: int) -> TxReceipt | None:
         """None if another transaction of this key took the nonce."""
-        nonce, fees = self._nonce("pending"), self._fees()
+        nonce, fees = self._nonce("pending"), fees_now(self.chain)
         try:
             hashes = [self._broadcast(call, nonce, gas, fees)]
         except RefusedError:
             if self._nonce("pending") > nonce:
                 return None
-            self._require_wei(gas * max(fees.values()) + call.value)
+            require_wei(self.chain, self.address, gas * max(fees.values()) + call.value)
             raise
         for _ in range(_FEE_RAISES):
             if self._mined(nonce):
                 return self._receipt_among(hashes)
             log.warning("A transaction is stuck; sending it again with a higher fee.")
-            fees = {name: max(fees[name] * 5 // 4 + 1, now) for name, now in self._fees().items()}
+            fees = {
+                name: max(fees[name] * 5 // 4 + 1, now)
+                for name, now in fees_now(self.chain).items()
+            }
             self._clear_way_to(nonce, fees)
             with suppress(RefusedError):  # as when the last one has just been mined
                 hashes.append(self._broadcast(call, nonce, gas, fees))
@@ -147,21 +150,26 @@ class Sender:
         with self.chain.eth() as eth:
             return eth.get_transaction_count(self.address, block)
 
-    def _fees(self) -> dict[str, int]:
-        base = self.chain.block("latest").get("baseFeePerGas")
-        with self.chain.eth() as eth:
-            if base is None:
-                return {"gasPrice": eth.gas_price}
-            tip = int(self.chain.request("eth_maxPriorityFeePerGas"), 16)
-        return {"maxFeePerGas": 2 * int(base, 16) + tip, "maxPriorityFeePerGas": tip}
 
-    def _require_wei(self, needed: int) -> None:
-        if (balance := self.chain.gas_balance(self.address)) < needed:
-            raise NoGasError(
-                f"{self.address} cannot pay for gas: it has {balance / 1e18:.6g} of the chain's "
-                f"coin and needs about {needed / 1e18:.3g}. Send it some; on a devnet, run "
-                f"`fedmerit fund {self.address}`."
-            )
+def fees_now(chain: Chain) -> dict[str, int]:
+    """A transaction's fee fields. The largest is the most that a unit of gas can cost."""
+    base = chain.block("latest").get("baseFeePerGas")
+    if base is None:
+        return {"gasPrice": chain.gas_price()}
+    try:
+        tip = int(chain.request("eth_maxPriorityFeePerGas"), 16)
+    except RefusedError:  # not every endpoint has that method
+        tip = max(chain.gas_price() - int(base, 16), 0)
+    return {"maxFeePerGas": 2 * int(base, 16) + tip, "maxPriorityFeePerGas": tip}
+
+
+def require_wei(chain: Chain, owner: ChecksumAddress, needed: int) -> None:
+    if (balance := chain.gas_balance(owner)) < needed:
+        raise NoGasError(
+            f"{owner} cannot pay for gas: it has {balance / 1e18:.6g} of the chain's coin and "
+            f"needs about {needed / 1e18:.3g}. Send it some; on a devnet, run "
+            f"`fedmerit fund {owner}`."
+        )
 
 
 def _polls(seconds: float) -> Iterator[None]:

@@ -9,12 +9,15 @@ import click
 
 from fedmerit.cli import (
     audit,
+    doctor,
     explain,
     federation,
+    hosting,
     model,
     money,
     network,
     node,
+    profile,
     simulate,
     study,
     task,
@@ -36,7 +39,21 @@ def cli() -> None:
     log_to_stderr(logging.INFO)
 
 
-for _module in (audit, explain, federation, model, money, network, node, simulate, study, task):
+for _module in (
+    audit,
+    doctor,
+    hosting,
+    profile,
+    explain,
+    federation,
+    model,
+    money,
+    network,
+    node,
+    simulate,
+    study,
+    task,
+):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -33,7 +33,7 @@ def up(chain: str | None, as_json: bool) -> None:
     _print_devnet(as_json)
     log.info("Funded keys: %s, and %s to %s.", *FUNDED_KEYS[:2], FUNDED_KEYS[-1])
     if Profile.load(DEFAULT):
-        log.warning("Commands use the profile that `deploy` saved, unless --profile %s.", DEVNET)
+        log.warning("Commands use the profile `default`, unless --profile %s.", DEVNET)
     log.info("Next: fedmerit task create task.toml")
 
 
@@ -64,10 +64,9 @@ def status(as_json: bool) -> None:
 @with_settings("key", "rpc", "ipfs")
 def deploy(settings: Settings, token: str | None, as_json: bool) -> None:
     """Deploy the contracts to any EVM chain, and save them in a profile."""
-    from fedmerit.chain.deployment import deploy_factory, deploy_token
-    from fedmerit.chain.keys import portable_name
+    from fedmerit.chain.deployment import deploy_factory, deploy_token, gas_to_deploy
     from fedmerit.chain.token import Token
-    from fedmerit.documents.profile import DEFAULT, Profile, profile_path
+    from fedmerit.documents.profile import DEFAULT, profile_path
 
     # The profile that is named may not exist yet.
     name = settings.given["profile"] or DEFAULT
@@ -76,12 +75,14 @@ def deploy(settings: Settings, token: str | None, as_json: bool) -> None:
         settings.given["profile"] = None
     sender = settings.sender()
     chosen = Token.at(settings.chain, token) if token else None
+    sender.require_gas(gas_to_deploy(with_token=chosen is None))  # or half is paid for in vain
     factory = deploy_factory(sender)
-    contracts = {"factory": factory.address, "token": (chosen or deploy_token(sender)).address}
+    chosen = chosen or deploy_token(sender)
+    contracts: dict[str, str | None] = {"factory": factory.address, "token": chosen.address}
     print_fields(contracts, as_json)
-    key = portable_name(settings.require("key"))
-    kept = {"rpc": settings.get("rpc"), "ipfs": settings.get("ipfs"), "key": key}
-    Profile.model_validate(kept | contracts).save(name)
+    if not path.exists() and settings.get("rpc") != settings.profile.rpc:
+        contracts["ipfs"] = settings.given["ipfs"]  # not that of another network's profile
+    settings.as_profile().model_copy(update=contracts).save(name)
     log.info("Saved as the profile %r, in %s.", name, path)
 
 

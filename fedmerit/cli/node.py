@@ -48,15 +48,7 @@ def node() -> None:
     default=True,
     help="Rule model only: whether to publish which rules your rows meet, for CTFL's pay.",
 )
-@click.option(
-    "--confirmations",
-    type=int,
-    callback=options.check_confirmations,
-    metavar="N",
-    envvar="FEDMERIT_CONFIRMATIONS",
-    help="Blocks to wait before acting on a new phase.  [default: 0 on a dev chain, else 2]",
-)
-@options.model_file
+@options.confirmations
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")
 def run(

@@ -32,7 +32,7 @@ class _Amount(click.ParamType[Decimal]):
         raise click.BadParameter(f"{value!r} is not an amount such as 1000 or 0.5.", ctx, param)
 
 
-def check_confirmations(_ctx: click.Context, _option: click.Parameter, blocks: int | None) -> Any:
+def _confirmations(_ctx: click.Context, _option: click.Parameter, blocks: int | None) -> Any:
     """Not an `IntRange`, since the limit's module is too slow to import for `--help`."""
     from fedmerit.documents.profile import MAX_CONFIRMATIONS
 
@@ -64,6 +64,15 @@ model_file = click.option(
 )
 export_to = click.option(
     "--out", type=OUTPUT, metavar="DIR", help="Save the final model, a bundle and a FactSheet here."
+)
+confirmations = click.option(
+    "--confirmations",
+    type=int,
+    callback=_confirmations,
+    metavar="N",
+    envvar="FEDMERIT_CONFIRMATIONS",
+    help="Blocks that a node waits before acting on a new phase.  [default: 0 on a dev chain, "
+    "else 2]",
 )
 device = click.option(
     "--device",

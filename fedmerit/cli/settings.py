@@ -8,7 +8,7 @@ import click
 
 from fedmerit.settings import Settings, password
 
-__all__ = ["Settings", "password", "with_settings"]
+__all__ = ["Settings", "password", "setting_options", "with_settings"]
 
 _OPTIONS = {
     "rpc": ("URL", "The chain's JSON-RPC endpoint."),

@@ -1,8 +1,10 @@
-"""The gas that a task's rounds used, from its transactions' receipts."""
+"""The gas that a task will cost each role, and the gas that its rounds used."""
 
 from collections import Counter
+from typing import Any
 
 from fedmerit.chain.task import Task
+from fedmerit.chain.types import Terms
 
 # By a transaction's first event. Any other comes from advancing after a deadline.
 _DUTIES = {
@@ -15,6 +17,55 @@ _DUTIES = {
     "Challenged": "dispute",
     "Voted": "dispute",
 }
+
+# Fitted to receipts from tasks of 2 to 8 members. A test holds them to the contracts.
+_CREATE = 540_000
+_JOIN = 370_000
+_WITHDRAW = 110_000
+_FIRST_SCORE = 60_000
+_TRAIN = 120_000
+_JUDGE = 290_000
+_JUDGE_A_SEAT = 47_000
+_DRAW_A_SEAT = 35_000
+
+
+def estimate_gas(terms: Terms, finished_rounds: int = 0) -> dict[str, int]:
+    """The mean for the sponsor and for a member of each `--role`, with no dispute or early stop.
+
+    It assumes that the task fills, and that all other members train and verify.
+    """
+    members, rounds = terms.max_members, terms.rounds - finished_rounds
+    seats = terms.trainers or members
+    seated = rounds * seats + terms.closing_round * members
+    judged = rounds + terms.post_processing + terms.closing_round
+    judging = judged * _JUDGE + seated * _JUDGE_A_SEAT + rounds * terms.trainers * _DRAW_A_SEAT
+    train, verify = seated * _TRAIN // members, judging // members + _FIRST_SCORE
+    once = _WITHDRAW + (0 if finished_rounds else _JOIN)
+    return {
+        "sponsor": _CREATE + _WITHDRAW,
+        "both": once + train + verify,
+        "train": once + train,
+        "verify": once + verify,
+    }
+
+
+def priced_estimate(task: Task) -> dict[str, Any]:
+    """For each role, the gas and what it costs in the chain's coin at the present price."""
+    price = task.chain.gas_price()
+    gas = estimate_gas(task.terms)
+    return {role: {"gas": units, "coins": units * price / 1e18} for role, units in gas.items()}
+
+
+def describe_estimate(estimate: dict[str, Any]) -> str:
+    sponsor, both, train, verify = (
+        f"{estimate[role]['gas'] / 1e6:.2f} million ({estimate[role]['coins']:.2g})"
+        for role in ("sponsor", "both", "train", "verify")
+    )
+    return (
+        f"Estimated gas, with the chain's coin at its present price in brackets: {sponsor} for the "
+        f"sponsor, and {both} for each member; {train} if it only trains, and {verify} if it only "
+        "verifies."
+    )
 
 
 def gas_by_phase(task: Task) -> Counter[str]:

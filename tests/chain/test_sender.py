@@ -8,7 +8,7 @@ from eth_account import Account
 
 from fedmerit.chain.connection import Chain
 from fedmerit.chain.reverts import RevertedError
-from fedmerit.chain.sender import Call, Sender
+from fedmerit.chain.sender import Call, Sender, fees_now
 from tests.federating import WALLET, funded
 from tests.proxy import proxied
 
@@ -66,7 +66,7 @@ def test_a_stuck_transaction_is_replaced_with_a_higher_fee(network, chain, block
     sender = Sender(Chain(network.rpc), key, stuck_seconds=0.3)
     chain.request("evm_setAutomine", False)
     if blocked:
-        sender._broadcast(Call(payee), 0, 21_000, sender._fees())
+        sender._broadcast(Call(payee), 0, 21_000, fees_now(sender.chain))
 
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(sender.send, network.token.call("transfer", payee, 7))
@@ -82,7 +82,7 @@ def test_a_call_that_is_stuck_since_before_a_crash_is_cleared_away(network, chai
     key, payee = funded(network).key, Account.create().address
     sender, everything = Sender(chain, key, 0.3), network.token.call("transfer", payee, WALLET)
     chain.request("evm_setAutomine", False)
-    stuck = sender._broadcast(everything, 0, 100_000, sender._fees())
+    stuck = sender._broadcast(everything, 0, 100_000, fees_now(sender.chain))
 
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(Sender(Chain(network.rpc), key, 0.3).send, everything)

@@ -15,7 +15,7 @@ from fedmerit.ipfs.kubo import Kubo
 from fedmerit.node.joining import join
 from fedmerit.node.loop import Node, sole_node
 from fedmerit.store import Store
-from tests.proxy import proxied
+from tests.proxy import relayed
 
 
 def connected(membership, rpc, ipfs):
@@ -33,8 +33,8 @@ def until(condition):
 def test_nodes_outlive_an_outage_of_the_chain_and_then_of_ipfs(federation, caplog):
     f = federation(changes={"rounds.count": 1})
     with (
-        proxied(f.network.rpc) as rpc,
-        proxied(f.network.ipfs) as ipfs,
+        relayed(f.network.rpc) as rpc,
+        relayed(f.network.ipfs) as ipfs,
         ThreadPoolExecutor() as pool,
     ):
         nodes = [Node(connected(one, rpc.url, ipfs.url)) for one in f.members.values()]

@@ -30,6 +30,7 @@ def built_in(terms: Terms, spec: Spec | None) -> list[Rule]:
     rules = [*_SET_UP, *_PREPROCESSING]
     rules += [_REWEIGHED] if spec and spec.reweighing_step else []
     rules += _TRAINING
+    rules += [_EPSILON] if spec and spec.dp_sgd else []
     rules += _POST_PROCESSING if terms.post_processing else []
     rules += [_TRACES] if terms.closing_round else []
     return [*rules, _PAYOUTS]
@@ -194,6 +195,22 @@ _TRAINING = (
         "Is every new model what the fusion rule gives for the updates?",
         needs=("spec",),
     ),
+)
+
+_EPSILON = Rule(
+    "epsilon",
+    "training",
+    "By the noise that it says it added, did every trainer stay within the spec's epsilon?",
+    """SELECT round, member, cid, 'this update does not claim DP-SGD' AS detail
+    FROM update_claims LEFT JOIN claimed_privacy USING (round, member) WHERE noise IS NULL
+    UNION ALL
+    SELECT round, member, NULL, printf('it claims an epsilon of %.4g so far, and its updates ' ||
+      'give %.4g', epsilon, recomputed)
+    FROM claimed_privacy WHERE epsilon < recomputed * 0.9999
+    UNION ALL
+    SELECT NULL, member, NULL, printf('its %d updates spend an epsilon of %.4g, and the spec ' ||
+      'allows %g', updates, epsilon, value)
+    FROM epsilon_spent, spec WHERE key = 'dp_sgd.epsilon' AND epsilon > value * 1.0001""",
 )
 
 _POST_PROCESSING = (

@@ -25,6 +25,8 @@ NEEDS_OF_TABLE: dict[str, Need] = {
     "claimed_steps": "claims",
     "update_claims": "update",
     "claimed_training": "update",
+    "claimed_privacy": "update",
+    "epsilon_spent": "update",
 }
 SELF_REPORTED: tuple[Need, ...] = ("claims", "update")
 

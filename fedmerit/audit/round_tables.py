@@ -12,6 +12,7 @@ from fedmerit.audit.objects import Failure, attempt
 from fedmerit.audit.round_checks import AnyReport, cid_in, inclusion_problem, report_problem
 from fedmerit.audit.sandbox import MAX_SHOWN
 from fedmerit.chain.types import Kind
+from fedmerit.documents.dp_sgd import PrivacyClaim
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
@@ -36,6 +37,8 @@ class Reported:
     measures: dict[int, dict[str, float]] = field(default_factory=dict)
     left_out: dict[tuple[int, int], str] = field(default_factory=dict)
     """By round and member, the reason."""
+    privacy: dict[tuple[int, int], PrivacyClaim] = field(default_factory=dict)
+    """By round and member."""
     last: Report | PostReport | None = None
     """The report of the task's latest model."""
 
@@ -164,5 +167,7 @@ class _Loader:
             training = flattened(found.training.model_dump(mode="json"), "training.")
             for key, value in training.items():
                 database.add("claimed_training", *place, key, value)
+            if found.privacy:
+                self.reported.privacy[place] = found.privacy
         elif not is_left_out:
             database.gaps["update"].append(at.of_reply(seat, f"its reply: {found}"))

@@ -69,3 +69,10 @@ CREATE TABLE update_claims (
 CREATE TABLE claimed_training (   -- keys as in `spec`
   round INT, member INT, key TEXT, value, PRIMARY KEY (round, member, key)
 );
+CREATE TABLE claimed_privacy (    -- with DP-SGD
+  round INT, member INT, noise REAL, rate REAL, steps INT,
+  updates INT, epsilon REAL,      -- so far, this one included
+  recomputed REAL,                -- the audit's epsilon, for all that it revealed so far
+  PRIMARY KEY (round, member)
+);
+CREATE TABLE epsilon_spent (member INT PRIMARY KEY, updates INT, epsilon REAL);   -- recomputed

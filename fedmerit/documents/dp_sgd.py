@@ -25,7 +25,7 @@ class Mechanism(Record):
 
     noise: float = Field(ge=MIN_NOISE, le=MAX_NOISE)
     """The standard deviation, in clipping norms."""
-    rate: float = Field(gt=0, le=1)
+    rate: float = Field(ge=1e-12, le=1)
     """The chance that a row is in a batch."""
     steps: int = Field(ge=1, le=MAX_STEPS)
 

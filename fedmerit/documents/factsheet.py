@@ -6,6 +6,7 @@ Token amounts are decimal strings in whole tokens. All text may come from other 
 from typing import Literal
 
 from fedmerit.documents.base import Document, Record
+from fedmerit.documents.dp_sgd import DpSgd, Mechanism
 
 Verdict = Literal["verified", "failed", "self-attested", "not checkable"]
 Process = Literal["set-up", "preprocessing", "training", "post-processing", "settlement", "custom"]
@@ -131,7 +132,7 @@ class RoundFacts(Record):
     transactions: dict[str, str]
     """By step: evaluate, aggregate, confirm, close."""
     measures: dict[str, float]
-    """Of the new model: accuracy, precision, recall, f1 and loss. Empty with no report."""
+    """Of the new model: loss, with accuracy, precision, recall, f1 and auc, or else with rmse."""
     turns: tuple[Turn, ...]
 
 
@@ -156,6 +157,19 @@ class PostProcessingFacts(Record):
     after: dict[str, float]
 
 
+class Spent(Record):
+    member: str
+    updates: int
+    mechanism: Mechanism | None
+    """The last that it claimed."""
+    epsilon: float | None
+    """As the audit works it out. These two are None if no claim of the member's was read."""
+
+
+class DpSgdFacts(DpSgd):
+    members: tuple[Spent, ...]
+
+
 class Facts(Record):
     task: About
     members: tuple[Party, ...]
@@ -166,6 +180,7 @@ class Facts(Record):
     confusion: tuple[tuple[int, int, int], ...]
     """The final model on the validation set: (label, prediction, rows), where rows is not 0."""
     post_processing: PostProcessingFacts | None
+    dp_sgd: DpSgdFacts | None = None
 
 
 class FactSheet(Document):

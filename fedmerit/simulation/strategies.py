@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.tensors import Tensors
-from fedmerit.models import predict_classes
+from fedmerit.models.inference import predictor_for
 from fedmerit.models.registry import parameter_names
-from fedmerit.simulation.corruptions import flip_labels, randomise_labels, replicate
+from fedmerit.simulation.corruptions import flip_labels, randomise_labels, redraw_labels, replicate
 from fedmerit.simulation.members import Behaviour, Turn
 from fedmerit.trainer.schedule import schedule
 
@@ -78,7 +78,8 @@ def _decay(turn: Turn) -> Tensors:
 def _distil(turn: Turn) -> Tensors:
     """Trains on random inputs with the labels that the model gives them."""
     x = turn.generator.standard_normal((_MADE_UP_ROWS, *turn.plan.data.input_shape), np.float32)
-    return turn.train(Rows(x, predict_classes(turn.plan, turn.model, x, turn.device)))
+    outputs = predictor_for(turn.plan, turn.model, x, turn.device).logits(turn.model)
+    return turn.train(Rows(x, outputs[:, 0] if turn.plan.data.target else outputs.argmax(axis=1)))
 
 
 def _copy(turn: Turn) -> Tensors:
@@ -97,13 +98,22 @@ def _sharpen(turn: Turn) -> Tensors:
 
 
 def _flip(turn: Turn) -> Tensors:
+    """A target is mirrored at the task's mean."""
+    if turn.plan.data.target:
+        return turn.train(Rows(turn.rows.x, -turn.rows.y))
     return turn.train(flip_labels(turn.rows, 1, len(turn.plan.data.classes), _own(turn)))
 
 
 def _random_labels(share: float) -> Behaviour:
-    return lambda turn: turn.train(
-        randomise_labels(turn.rows, share, len(turn.plan.data.classes), _own(turn))
-    )
+    """A target is replaced with that of any row."""
+
+    def behave(turn: Turn) -> Tensors:
+        rows, data = turn.rows, turn.plan.data
+        if data.target:
+            return turn.train(redraw_labels(rows, share, _own(turn)))
+        return turn.train(randomise_labels(rows, share, len(data.classes), _own(turn)))
+
+    return behave
 
 
 def _own(turn: Turn) -> np.random.Generator:

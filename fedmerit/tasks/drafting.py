@@ -1,15 +1,26 @@
 """`task init`: a task file that works unedited, from a validation set."""
 
+import logging
 import os
 from pathlib import Path
 
+import numpy as np
+
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import load_rows
+from fedmerit.data.table import quoted
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.schema import Schema
 from fedmerit.documents.spec import RULE_MODEL, TaskFile
 from fedmerit.documents.task_file import render_task_file
 from fedmerit.documents.terms import Rounds
 from fedmerit.errors import InputError
 from fedmerit.trainer.defaults import suggest
+
+log = logging.getLogger(__name__)
+
+_RARE = 5
+"""A class is rare if the commonest has this many times its rows."""
 
 
 def draft_task(
@@ -29,7 +40,8 @@ def draft_task(
             f"The rule model predicts classes, and {schema.label!r} is a number. Use --model "
             "linear or mlp, or --classification."
         )
-    model, training, scoring, rounds = suggest(schema, len(load_rows(validation, schema)), kind)
+    rows = load_rows(validation, schema)
+    model, training, scoring, rounds = suggest(schema, len(rows), kind)
     if test:
         load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it
     task = TaskFile(
@@ -45,7 +57,22 @@ def draft_task(
     from fedmerit.models import check_model  # loads torch, which a mistyped label need not wait for
 
     check_model(task)
+    if schema.classes:
+        _point_out_rare_class(schema, rows)
     return task
+
+
+def _point_out_rare_class(schema: Schema, rows: Rows) -> None:
+    counts = np.bincount(rows.y)
+    rarest = int(np.where(counts > 0, counts, len(rows)).argmin())
+    if counts.max() >= _RARE * counts[rarest]:
+        log.info(
+            "The class %s is rare: %d of %d rows. A model, and so the pay, will tend to neglect "
+            'it. If it matters as much as the others, set class_weights = "balanced".',
+            quoted(schema.classes[rarest]),
+            counts[rarest],
+            len(rows),
+        )
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -83,7 +83,7 @@ def _turn(seat, name, number):
 def _round(number, names, rounds, kind="training"):
     level = 0.93 - 0.35 * exp(-4 * number / rounds) + 0.004 * sin(number)
     steps = ("evaluate", "aggregate", "confirm", "close")
-    offsets = {"accuracy": 0, "precision": 0.02, "recall": -0.05, "f1": -0.02}
+    offsets = {"accuracy": 0, "precision": 0.02, "recall": -0.05, "f1": -0.02, "auc": 0.04}
     trainers = names if kind == "training" else ()
     return RoundFacts(
         number=number,

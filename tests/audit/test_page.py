@@ -65,13 +65,13 @@ def test_every_point_lies_in_its_chart_and_better_is_higher(accuracies):
     assert all(LEFT <= point.x <= RIGHT and TOP <= point.y <= BOTTOM for point in chart.points)
     heights = [point.y for point in sorted(chart.points, key=lambda point: point.value)]
     assert heights == sorted(heights, reverse=True)
-    assert 2 <= len(chart.percent_ticks) <= 7
-    assert all(0 <= percent <= 100 for percent in chart.percent_ticks)
+    assert 2 <= len(chart.y_ticks) <= 7
+    assert all(0 <= int(label.removesuffix("%")) <= 100 for label in chart.y_ticks)
 
 
 def test_a_point_is_level_with_the_tick_of_its_value():
     (chart,) = charts(measured([0.5, 0.7, 0.9]))
-    assert (chart.points[1].x, chart.points[1].y) == (chart.x_ticks[2], chart.percent_ticks[70])
+    assert (chart.points[1].x, chart.points[1].y) == (chart.x_ticks[2], chart.y_ticks["70%"])
 
 
 def test_the_line_breaks_at_a_round_that_was_not_measured():

@@ -20,6 +20,7 @@ _templates.filters |= {
     "amount": text.amount,
     "counted": text.counted,
     "figure": text.figure,
+    "measure": text.measure,
     "percent": text.percent,
     "spans": text.spans,
 }

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from math import ceil, floor
+from math import ceil, floor, log10
 
 from fedmerit.documents.factsheet import RoundFacts
 
-MEASURES = ("accuracy", "precision", "recall", "f1")
+SHARES = ("accuracy", "precision", "recall", "f1", "auc")
 LEFT, RIGHT, TOP, BOTTOM = 42, 322, 10, 140
 """The plot's edges, in the SVG's own units."""
 MOST_DOTS = 30
@@ -27,7 +27,7 @@ class Chart:
     measure: str
     points: list[Point]
     x_ticks: dict[int, float]
-    percent_ticks: dict[int, float]
+    y_ticks: dict[str, float]
     left: int = LEFT
     right: int = RIGHT
     bottom: int = BOTTOM
@@ -51,33 +51,40 @@ class Chart:
 
 
 def charts(rounds: Sequence[RoundFacts]) -> list[Chart]:
-    """One for each measure that was taken, all on the same axes."""
+    """One for each measure that was taken. Those that are shares have the same axes."""
     measured = [facts for facts in rounds if facts.kind != "closing" and facts.measures]
-    values = [facts.measures[m] for facts in measured for m in MEASURES if m in facts.measures]
+    return [chart for group in (SHARES, ["rmse"], ["loss"]) for chart in _charts(measured, group)]
+
+
+def _charts(measured: Sequence[RoundFacts], group: Sequence[str]) -> list[Chart]:
+    values = [facts.measures[m] for facts in measured for m in group if m in facts.measures]
     if not values:
         return []
     first, last = measured[0].number, measured[-1].number
-    percents = _percent_ticks(min(values), max(values))
+    # Ticks are whole units: percents, or the largest value's third digit.
+    largest = max(1e-12, *map(abs, values))
+    unit = 0.01 if group is SHARES else 10.0 ** (floor(log10(largest)) - 2)
+    ticks = _ticks(min(values) / unit, max(values) / unit)
 
     def x(number: int) -> float:
         along = (number - first) / (last - first) if last > first else 0.5
         return round(LEFT + 8 + along * (RIGHT - LEFT - 16), 1)
 
-    def y(percent: float) -> float:
-        up = (percent - percents[0]) / (percents[-1] - percents[0])
+    def y(units: float) -> float:
+        up = (units - ticks[0]) / (ticks[-1] - ticks[0])
         return round(BOTTOM - up * (BOTTOM - TOP), 1)
 
     x_ticks = {number: x(number) for number in _round_ticks(first, last)}
-    percent_ticks = {percent: y(percent) for percent in percents}
+    y_ticks = {f"{at}%" if group is SHARES else f"{at * unit:.4g}": y(at) for at in ticks}
     drawn = []
-    for measure in MEASURES:
+    for measure in group:
         points = [
-            Point(facts, value, x(facts.number), y(100 * value))
+            Point(facts, value, x(facts.number), y(value / unit))
             for facts in measured
             if (value := facts.measures.get(measure)) is not None
         ]
         if points:
-            drawn.append(Chart(measure, points, x_ticks, percent_ticks))
+            drawn.append(Chart(measure, points, x_ticks, y_ticks))
     return drawn
 
 
@@ -86,10 +93,10 @@ def _step(span: float) -> int:
     return int(next(step for step in steps if span <= step * MOST_STEPS))
 
 
-def _percent_ticks(least: float, most: float) -> range:
-    step = _step(100 * (most - least))
-    top = max(ceil(round(100 * most, 6) / step), 1)
-    bottom = min(floor(round(100 * least, 6) / step), top - 1)
+def _ticks(least: float, most: float) -> range:
+    step = _step(round(most - least, 6))
+    top = max(ceil(round(most, 6) / step), 1)
+    bottom = min(floor(round(least, 6) / step), top - 1)
     return range(bottom * step, top * step + 1, step)
 
 

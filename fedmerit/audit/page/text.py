@@ -5,6 +5,7 @@ from itertools import groupby
 
 from markupsafe import Markup
 
+from fedmerit.audit.page.charts import SHARES
 from fedmerit.terminal import printable
 
 NOTHING = "\N{EN DASH}"
@@ -35,6 +36,10 @@ def figure(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{share:.1%}"
+
+
+def measure(value: float, name: str) -> str:
+    return percent(value) if name in SHARES else figure(value)
 
 
 def amount(tokens: str) -> str:

@@ -16,6 +16,7 @@ from fedmerit.errors import InputError
 from fedmerit.trainer.dp.library import opacus
 from fedmerit.trainer.schedule import schedule
 
+_ANALYSIS = "accountants.analysis.rdp"
 _ORDERS = (1.5, 2.5, 3.5, *range(2, 13), 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 256, 512)
 """Fixed, so that an auditor gets the member's figure. Orders nearer to 1 are slow to work out."""
 
@@ -39,28 +40,40 @@ def mechanism_for(plan: Plan, rows: int) -> Mechanism:
 
 def claim_after(plan: Plan, rows: int, updates: int) -> PrivacyClaim:
     assert plan.dp_sgd
-    mechanism = mechanism_for(plan, rows)
-    epsilon = epsilon_after(mechanism, updates, plan.dp_sgd.delta)
-    return PrivacyClaim(mechanism=mechanism, updates=updates, epsilon=epsilon)
+    mechanism, accountant = mechanism_for(plan, rows), Accountant(plan.dp_sgd.delta)
+    accountant.add(mechanism, updates)
+    return PrivacyClaim(mechanism=mechanism, updates=updates, epsilon=accountant.epsilon)
 
 
-def epsilon_after(mechanism: Mechanism, updates: int, delta: float) -> float:
-    """Infinite for a mechanism that the accountant cannot bound."""
-    try:
-        divergences = _divergences(mechanism.noise, mechanism.rate) * (mechanism.steps * updates)
-    except (ValueError, ArithmeticError):
-        return inf
-    with _any_order():
-        epsilon, _ = opacus("accountants.analysis.rdp").get_privacy_spent(
-            orders=_ORDERS, rdp=divergences, delta=delta
-        )
-    return max(float(epsilon), 0)
+class Accountant:
+    """One member's updates, taken together."""
+
+    def __init__(self, delta: float) -> None:
+        self.updates = 0
+        self._delta, self._divergences = delta, np.zeros(len(_ORDERS))
+
+    def add(self, mechanism: Mechanism, updates: int) -> None:
+        self.updates += updates
+        steps = float(mechanism.steps * updates)
+        self._divergences += _divergences_of_a_step(mechanism.noise, mechanism.rate) * steps
+
+    @property
+    def epsilon(self) -> float:
+        with _any_order():
+            epsilon, _ = opacus(_ANALYSIS).get_privacy_spent(
+                orders=_ORDERS, rdp=self._divergences, delta=self._delta
+            )
+        return max(float(epsilon), 0.0)
 
 
 @lru_cache(maxsize=256)
-def _divergences(noise: float, rate: float) -> NDArray[np.float64]:
-    analysis = opacus("accountants.analysis.rdp")
-    return np.asarray(analysis.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))
+def _divergences_of_a_step(noise: float, rate: float) -> NDArray[np.float64]:
+    """Infinite where Opacus cannot bound them, as a hostile claim may arrange."""
+    compute = opacus(_ANALYSIS).compute_rdp
+    try:
+        return np.asarray(compute(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))
+    except (ValueError, ArithmeticError):
+        return np.full(len(_ORDERS), inf)
 
 
 @lru_cache(maxsize=256)

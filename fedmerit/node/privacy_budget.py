@@ -1,0 +1,82 @@
+"""The epsilon that a member has spent in a task, and the most that it will."""
+
+import logging
+from functools import cached_property
+
+from pydantic import Field
+
+from fedmerit.chain.types import ZERO
+from fedmerit.documents.base import Document
+from fedmerit.documents.dp_sgd import PrivacyClaim
+from fedmerit.documents.spec import Spec
+from fedmerit.errors import FedmeritError
+from fedmerit.home import write_private
+from fedmerit.node.membership import Membership
+from fedmerit.trainer.dp.accounting import claim_after, planned_updates
+from fedmerit.trainer.dp.admission import check_private_training
+
+log = logging.getLogger(__name__)
+
+
+class _Ledger(Document):
+    updates: int = Field(ge=0)
+
+
+def check_budget(spec: Spec, rows: int, cap: float | None) -> None:
+    """Before joining: refuses a task in which this member could not train within its cap."""
+    if spec.dp_sgd is None:
+        if cap is not None:
+            raise FedmeritError(
+                "This task trains without DP-SGD, so nothing bounds what an update reveals, and "
+                "--max-epsilon forbids joining it. Ask the initiator for a task with [dp_sgd]."
+            )
+        return
+    check_private_training(spec)
+    first, last = (claim_after(spec, rows, updates) for updates in (1, planned_updates(spec)))
+    if cap is not None and first.epsilon > cap:
+        raise FedmeritError(
+            f"One update would spend an epsilon of {first.epsilon:.3g}, over --max-epsilon "
+            f"{cap:g}. Ask the initiator for a smaller dp_sgd.epsilon, or use --role verify."
+        )
+    log.info(
+        "DP-SGD with noise of %g: %d updates spend an epsilon of %.3g at a delta of %g.",
+        last.mechanism.noise,
+        last.updates,
+        last.epsilon,
+        spec.dp_sgd.delta,
+    )
+    if cap is not None and last.epsilon > cap:
+        log.warning("That is over --max-epsilon %g, so this node will pass its later turns.", cap)
+    if spec.dp_sgd.delta * rows >= 1:
+        log.warning("That delta is not below 1 / %d rows, so the guarantee is weak.", rows)
+
+
+class PrivacyBudget:
+    """Counts every update that was made, since a reorganised chain forgets published ones."""
+
+    def __init__(self, membership: Membership, rows: int) -> None:
+        assert membership.spec.dp_sgd
+        self._membership, self._rows = membership, rows
+        self._path = membership.folder / "privacy-spent.json"
+        self.limit = min(membership.spec.dp_sgd.epsilon, membership.max_epsilon or float("inf"))
+
+    def next_claim(self) -> PrivacyClaim:
+        """What will have been spent with one more update."""
+        updates = max(self._recorded(), self._revealed_before_start)
+        return claim_after(self._membership.spec, self._rows, updates + 1)
+
+    def spend(self, claim: PrivacyClaim) -> None:
+        write_private(self._path, _Ledger(updates=claim.updates).to_bytes())
+
+    def _recorded(self) -> int:
+        try:
+            return _Ledger.from_bytes(self._path.read_bytes()).updates
+        except FileNotFoundError:
+            return 0
+
+    @cached_property
+    def _revealed_before_start(self) -> int:
+        """So that a node that lost its folder, or moved to another host, does not start afresh."""
+        task = self._membership.task
+        me = task.account(self._membership.sender.address).id
+        return sum(one["member"] == me and one["cid"] != ZERO for one in task.events("Revealed"))

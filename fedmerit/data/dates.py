@@ -42,6 +42,7 @@ _PATTERNS = [
         rf"{_NAME} {_DAY},? (?P<year>\d{{4}})",
     )
 ]
+_EITHER_ORDER = re.compile(rf"\s*{_WEEKDAY}(\d\d?)([-/])(\d\d?)\2\d\d", re.ASCII | re.IGNORECASE)
 _COUNTED = re.compile(r"(\d{5}|\d{9,10}|\d{12,13})([.,]\d+)?", re.ASCII)
 
 
@@ -125,8 +126,8 @@ def _is_day_first(table: Table, name: str, codes: NDArray[np.intp], texts: list[
         return known[name]
     if (shown := next(_orders_shown(texts), None)) is not None:
         return known.setdefault(name, shown)
-    code = next((code for code, text in enumerate(texts) if len(set(_ends(text))) == 2), None)
-    if code is None:
+    two_ways = (at for at, text in enumerate(texts) if len(set(_ends(text))) == 2 and is_date(text))
+    if (code := next(two_ways, None)) is None:
         return True
     samples = (map(str, column[:_SAMPLE_ROWS]) for column in table.columns)
     if len(orders := {order for sample in samples for order in _orders_shown(sample)}) == 1:
@@ -137,9 +138,6 @@ def _is_day_first(table: Table, name: str, codes: NDArray[np.intp], texts: list[
         f"or say which in a map file (--map): {setting_line('dates', 'day-first')} or "
         '"month-first"'
     )
-
-
-_EITHER_ORDER = re.compile(rf"\s*{_WEEKDAY}(\d\d?)([-/])(\d\d?)\2\d\d", re.ASCII | re.IGNORECASE)
 
 
 def _ends(text: str) -> tuple[int, ...]:

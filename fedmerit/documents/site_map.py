@@ -27,6 +27,13 @@ class Conversion(Record):
     times: float = 1
     plus: float = 0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_form(cls, fields: object) -> object:
+        if not isinstance(fields, dict) or not fields.keys() <= cls.model_fields.keys():
+            raise ValueError("write a unit like {times = 1.8, plus = 32}")
+        return fields
+
 
 class SiteMap(Document):
     sheet: _Name | None = None

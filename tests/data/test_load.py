@@ -1,12 +1,13 @@
 import gzip
 import hashlib
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmerit.data import delimited, load, source
+from fedmerit.data import delimited, grid, load, source
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import file_digest, load_features, load_rows
 from fedmerit.documents.schema import CLIP, Schema
@@ -50,16 +51,6 @@ SAVED_AS = {
     "stray quotes in tsv": 'note\tpay\tregion\trisk\n"hi\t1250.5\tnorth\tlow\n'
     '"a" b\t\tsouth\thigh\nc\t-500\t\thigh\n',
 }
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content):
-        path = tmp_path / "mine.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
 
 
 @pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
@@ -108,6 +99,59 @@ def test_a_file_that_cannot_be_used_is_refused_with_its_name_and_the_cause(write
     with pytest.raises(InputError, match=r"mine\.csv") as refusal:
         load_rows(write(content), SCHEMA)
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
+def test_chunks_and_blocks_of_any_size_give_the_same_rows(write, monkeypatch, text):
+    monkeypatch.setattr(grid, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 7)
+    rows = load_rows(write(text), SCHEMA)
+    np.testing.assert_array_equal(rows.x, X)
+    assert rows.y.tolist() == [0, 2, 2]
+
+
+def test_a_later_chunk_keeps_the_decimal_mark_and_adds_to_the_counts(write, monkeypatch, caplog):
+    monkeypatch.setattr(grid, "CHUNK_CELLS", 1)
+    path = write("pay\tregion\trisk\n2,5\twest\tlow\n7\tnorth\t\n1.250\twest\tlow\n")
+    assert load_rows(path, SCHEMA).x[1, 0] == 0.5
+    assert "line 2, column 'region': 2 row(s) of 2" in caplog.text
+    assert "line 3, column 'risk': no label; dropped 1 such row(s) of 3" in caplog.text
+
+
+def test_memory_beyond_the_encoded_rows_does_not_grow_with_the_file(write, monkeypatch):
+    monkeypatch.setattr(grid, "CHUNK_CELLS", 3000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**14)
+
+    def overhead(count):
+        path = write(HEADER + "1250.5,north,low\n" * count)
+        tracemalloc.start()
+        rows = load_rows(path, SCHEMA)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - rows.x.nbytes - rows.y.nbytes
+
+    overhead(1)  # imports
+    assert overhead(40_000) < 1.2 * overhead(5000)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252", "mac-roman"])
+def test_each_encoding_that_excel_saves_is_read_and_an_unmarked_one_is_shown(
+    write, caplog, encoding
+):
+    schema = Schema(
+        label="risk", classes=["low", "élevé"], columns=[{"name": "ort", "categories": ["Zürich"]}]
+    )
+    text = "ort\trisk\r\nZürich\télevé\r\n"
+    text = {"utf-16-be": "\ufeff" + text, "mac-roman": text.replace("\n", "")}.get(encoding, text)
+    rows = load_rows(write(text.encode(encoding)), schema)
+    assert (rows.x.tolist(), rows.y.tolist()) == ([[1]], [1])
+    assert ("which gives 'Zürich'" in caplog.text) == (not encoding.startswith("utf"))
+
+
+def test_utf_16_of_more_than_one_block_is_refused(write, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 40)
+    with pytest.raises(InputError, match="for UTF-16"):
+        load_rows(write(CLEAN.encode("utf-16")), SCHEMA)
 
 
 @pytest.mark.parametrize("read", [file_digest, lambda path: load_rows(path, SCHEMA)])

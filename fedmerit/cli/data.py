@@ -1,0 +1,128 @@
+"""`data check`, and the options that give map files."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fedmerit.cli import options
+from fedmerit.cli.output import print_json
+from fedmerit.cli.settings import Settings, with_settings
+from fedmerit.errors import InputError
+from fedmerit.terminal import printable
+
+if TYPE_CHECKING:
+    from fedmerit.documents.site_map import SiteMap
+    from fedmerit.documents.spec import Plan
+
+
+_WIDTH = 100
+
+
+def _read_map(_context: click.Context, _option: click.Parameter, path: Path | None) -> SiteMap:
+    from fedmerit.documents.site_map import SiteMap
+
+    return SiteMap.read(path)
+
+
+map_option = click.option(
+    "--map",
+    "site",
+    type=options.INPUT,
+    callback=_read_map,
+    metavar="FILE",
+    help="A site.toml that renames your columns and values, and converts units.",
+)
+maps_option = click.option(
+    "--map",
+    "maps",
+    type=(options.INPUT, options.INPUT),
+    multiple=True,
+    metavar="FILE MAP",
+    help="Read that member's file through a site.toml. May be repeated.",
+)
+
+
+def maps_of(files: Sequence[Path], pairs: Sequence[tuple[Path, Path]]) -> list[SiteMap]:
+    """One for each file, from what `maps_option` gives."""
+    from fedmerit.documents.site_map import SiteMap
+
+    members, paths = [file.resolve() for file in files], {}
+    for file, path in pairs:
+        if file.resolve() not in members:
+            raise InputError(
+                f"--map names {file}, which is not one of the members' files. Give the file, and "
+                "then its map: --map b.csv site.toml"
+            )
+        if file.resolve() in paths:
+            raise InputError(f"--map names {file} twice. Put all its changes in one map file.")
+        paths[file.resolve()] = path
+    return [SiteMap.read(paths.get(member)) for member in members]
+
+
+@click.group()
+def data() -> None:
+    """Check your files."""
+
+
+@data.command()
+@options.task_address
+@click.argument("file", type=options.INPUT)
+@map_option
+@options.as_json
+@with_settings("key", "rpc", "ipfs")
+def check(settings: Settings, address: str, file: Path, site: SiteMap, as_json: bool) -> None:
+    """Say how FILE fits a task, and what would leave this machine. It publishes nothing.
+
+    TASK is an address, an invite, or a task file that ends in .toml.
+    """
+    plan = _plan(settings, address)
+    from fedmerit.tasks.data_check import check_data
+
+    result = check_data(plan, file, site)
+    if as_json:
+        print_json(result)
+    else:
+        _print(result)
+
+
+def _plan(settings: Settings, reference: str) -> Plan:
+    if reference.lower().endswith(".toml"):
+        from fedmerit.documents.task_file import read_task_file
+
+        return read_task_file(Path(reference))
+    task = settings.task(reference)
+    return settings.store_of(task).spec(task.terms.spec)
+
+
+def _print(result: Mapping[str, Any]) -> None:
+    dropped = sum(entry["rows"] for entry in result["dropped"])
+    _say(f"{result['file']}: {result['rows_used']:,} row(s) used, {dropped:,} dropped.")
+    if classes := result["classes"]:
+        _say("Classes: " + ", ".join(f"{name} ({rows:,})" for name, rows in classes.items()))
+    if gaps := [column for column in result["columns"] if column["missing"]]:
+        _say("Missing: " + ", ".join(f"{one['name']} ({one['missing']:,})" for one in gaps))
+    click.echo("\nTo look at:" if result["warnings"] else "\nNothing to look at.")
+    for warning in result["warnings"]:
+        _say(f"- {warning}")
+    click.echo("\nWhat leaves this machine if you join:")
+    for entry in result["leaves"]:
+        _say(f"- {entry['item'].capitalize()}, to {entry['readers']}. {entry['what']}")
+
+
+def _say(text: str) -> None:
+    lines = textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    click.echo("\n".join(lines))
+
+
+COMMANDS = (data,)

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from fedmerit.data.load import load_features, load_rows
+from fedmerit.documents.schema import Schema
+from fedmerit.documents.site_map import SiteMap
+from fedmerit.errors import InputError
+
+COLUMNS = [{"name": "heat", "mean": 37, "scale": 1}, {"name": "sex", "categories": ["f", "m"]}]
+SCHEMA = Schema(label="income", classes=["<=50K", ">50K"], columns=COLUMNS)
+MAP = """
+[rename]
+Fahrenheit = "heat"
+Geschlecht = "Sex"
+Klasse = "income"
+[values]
+sex = {1 = "f", 2 = "m", 9 = ""}
+heat = {999 = "", normal = 98.6}
+income = {hoch = ">50K", niedrig = "<=50K", offen = ""}
+[units]
+heat = {times = 0.5555555555555556, plus = -17.77777777777778}
+"""
+
+
+@pytest.fixture
+def site(write):
+    return lambda text: SiteMap.read(write(text, "site.toml"))
+
+
+def test_a_map_renames_replaces_and_converts(write, site):
+    path = write(
+        "Klasse;geschlecht;Fahrenheit;sex\nHoch;1,0;102,2;x\nniedrig;2;999;x\noffen;2;1;x\n"
+        ">50K;9;normal;x\n"
+    )
+    rows = load_rows(path, SCHEMA, site(MAP))
+    np.testing.assert_allclose(rows.x, [[2, 1, 0], [0, 0, 1], [0, 0, 0]], atol=1e-6)
+    assert rows.y.tolist() == [1, 0, 1]
+    new = write("Fahrenheit,Geschlecht\n96.8,2\n")
+    np.testing.assert_allclose(load_features(new, SCHEMA, site(MAP)), [[-1, 0, 1]])
+
+
+def test_a_target_is_converted_too(write, site):
+    schema = Schema(label="cost", target={"mean": 1000, "scale": 500}, columns=COLUMNS)
+    path = write("heat,sex,cost\n37,f,2\n")
+    assert load_rows(path, schema, site("units.cost.times = 1000")).y.tolist() == [2]
+
+
+def test_two_columns_can_swap_names(write, site):
+    swap = site('rename = {heat = "sex", sex = "heat"}')
+    assert load_features(write("heat,sex\nm,38\n"), SCHEMA, swap).tolist() == [[1, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "ending", "labels"),
+    [
+        (
+            "heat,sex,income\n37, f, <=50K.\n37, m, >50K.\n",
+            'values."income" = {"<=50K." = "<=50K", ">50K." = ">50K"}',
+            [0, 1],
+        ),
+        ("Heat (C),sex,income\n37,f,>50K\n", 'rename = {"Heat (C)" = "heat"}', [1]),
+    ],
+    ids=["labels that end in a dot, as in Adult", "another name"],
+)
+def test_a_refusal_ends_in_the_line_that_mends_it(write, site, text, ending, labels):
+    with pytest.raises(InputError, match="--map") as refusal:
+        load_rows(write(text), SCHEMA)
+    assert str(refusal.value).endswith(ending)
+    assert load_rows(write(text), SCHEMA, site(ending)).y.tolist() == labels
+
+
+def test_a_declared_decimal_mark_settles_what_the_file_cannot(write, site):
+    path = write("heat;sex\n37.500;f\n")
+    with pytest.raises(InputError, match=r'decimal = "\."'):
+        load_features(path, SCHEMA)
+    assert load_features(path, SCHEMA, site('decimal = "."'))[0, 0] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('rename.heat = "Fahrenheit"', "your name on the left"),
+        ('rename.Temp = "heat"', "no column 'Temp'"),
+        ('rename.sex = "heat"', "needs one of that name too"),
+        ('rename = {a = "heat", b = "Heat"}', "'Heat' repeats 'heat'"),
+        ('values.sexx.w = "f"', "Did you mean 'sex'"),
+        ('values.sex.w = "female"', "Use one of 'f', 'm'"),
+        ('values.heat.high = "hot"', "Use a number"),
+        ("units.sex.times = 2", "does not read as a number"),
+        ("units.heat.time = 2", "units.heat: write a unit like"),
+        ('renames.a = "heat"', "Did you mean 'rename'"),
+    ],
+)
+def test_a_mistake_in_a_map_is_named(write, site, text, cause):
+    with pytest.raises(InputError, match=cause):
+        load_rows(write("heat,sex,income\n37,f,>50K\n"), SCHEMA, site(text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_toml_is_read_as_windows_saves_it(write, encoding):
+    path = write('[rename]\r\n"Größe" = "heat"\r\n'.encode(encoding))
+    assert SiteMap.read(path).rename == {"Größe": "heat"}

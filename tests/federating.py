@@ -15,6 +15,7 @@ from fedmerit.documents.trace_report import TraceReport
 from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.ipfs.kubo import Kubo
+from fedmerit.models.custom.admission import pinned
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node
@@ -44,7 +45,7 @@ class Federation:
         self.initiator = funded(network)
         plan = TaskFile(name="test", validation="unused", data=make_schema())
         plan = revised(plan, {"members.count": members, "rounds.count": 2, **dict(changes)})
-        draft = Draft(plan, make_rows(120, 0, plan.data.input_shape), test)
+        draft = Draft(pinned(plan, folder), make_rows(120, 0, plan.data.input_shape), test)
         self.task = create_task(draft, self.initiator, network.factory, network.token, self.store)
         self.store = self.store.opened(self.task, lambda: self.initiator.key)
         self.spec = agreed_spec(self.task, self.store)
@@ -56,6 +57,7 @@ class Federation:
         number, sender = len(self.members) + 1, sender or funded(self.network)
         rows = make_rows(60, number, self.spec.data.input_shape)
         data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
+        data = data and data.with_sample(self.spec)
         store = self.store.opened(self.task, lambda: sender.key)
         join(self.task, sender, store, self.spec, f"member{number}", data, verifies)
         folder = self.folder / sender.address

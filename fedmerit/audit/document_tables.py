@@ -11,6 +11,7 @@ from fedmerit.audit.database import Database, Note, flattened
 from fedmerit.audit.objects import Failure, attempt
 from fedmerit.audit.onchain import OnChain
 from fedmerit.audit.round_tables import Reported, load_rounds
+from fedmerit.audit.samples import check_samples
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.types import Application
 from fedmerit.documents.member import MemberClaims
@@ -18,6 +19,7 @@ from fedmerit.documents.schema import MAX_CLASSES
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import InputError, MalformedError, UnavailableError
 from fedmerit.examination.desk import Desk
+from fedmerit.examination.pooling import givers_at_start
 from fedmerit.models.custom.admission import admit
 from fedmerit.store import Reader, Unlock
 
@@ -34,6 +36,8 @@ class Documents:
     """None without a spec."""
     claims: dict[int, MemberClaims]
     reported: Reported = field(default_factory=Reported)
+    samples: dict[int, bool] | None = None
+    """By member, whether its sample counted in a pooled validation set."""
 
 
 def load_documents(
@@ -54,7 +58,7 @@ def load_documents(
         test_is_readable = _check_named_files(database, desk, chain.history.test_set)
         finished = chain.history.finished
         reported = load_rounds(database, desk, finished, test_is_readable, pool)
-        return Documents(store, desk, claims, reported)
+        return Documents(store, desk, claims, reported, check_samples(database, chain, desk, pool))
 
 
 def settings_of(spec: Spec) -> dict[str, Any]:
@@ -69,7 +73,9 @@ def _load_spec(
     terms = chain.task.terms
     try:
         spec = store.spec(terms.spec)
-        desk = Desk(spec, store, device)
+        desk = Desk(
+            spec, store, device, lambda: list((givers_at_start(chain.events) or {}).values())
+        )
         _ = desk.layout  # fails for a model that cannot be built
         promised = terms_of(spec, terms.spec, chain.task.token)
     except (UnavailableError, MalformedError, InputError) as failure:

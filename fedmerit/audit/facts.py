@@ -7,6 +7,7 @@ from fedmerit.audit.chain_tables import KINDS, outcome_of, results_of, times_jud
 from fedmerit.audit.document_tables import Documents, settings_of
 from fedmerit.audit.history import PastRound, transaction_of
 from fedmerit.audit.onchain import OnChain
+from fedmerit.audit.samples import pooling_in_words
 from fedmerit.chain.types import Application, Kind, words
 from fedmerit.documents.factsheet import Facts
 from fedmerit.documents.post_report import PostReport
@@ -25,9 +26,12 @@ def facts_of(chain: OnChain, documents: Documents) -> Facts:
         for turn in one["turns"] if one["kind"] == "training" else ():
             states[turn["member"]][turn["state"]] += 1
     judged = times_judge(chain)
+    readers = _readers(chain, documents)
+    if spec and spec.pool:
+        readers += f" {pooling_in_words(chain, documents.samples)}"
     return Facts.model_validate(
         {
-            "task": _about(chain, spec) | {"validation_readers": _readers(chain, documents)},
+            "task": _about(chain, spec) | {"validation_readers": readers},
             "members": [
                 _party(chain, documents, member, states[chain.name(member)], judged[member])
                 for member in chain.history.joined

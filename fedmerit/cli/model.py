@@ -20,20 +20,43 @@ def model() -> None:
 @model.command()
 @options.task_address
 @click.option("-o", "--out", type=options.OUTPUT, metavar="DIR", required=True, help="The folder.")
+@click.option("--onnx", "with_onnx", is_flag=True, help="Also write it as ONNX.")
+@options.model_file
 @options.as_json
 @with_settings("key", "rpc", "ipfs")
-def export(settings: Settings, address: str, out: Path, as_json: bool) -> None:
+def export(
+    settings: Settings,
+    address: str,
+    out: Path,
+    with_onnx: bool,
+    model_file: Path | None,
+    as_json: bool,
+) -> None:
     """Write the latest final model, with the encoding of its inputs."""
     task = settings.task(address)
     store = settings.store_of(task)
-    from fedmerit.tasks.export import export_model
+    from fedmerit.tasks.export import export_model, export_onnx
 
     exported = export_model(task, store, out)
+    if with_onnx:
+        export_onnx(out, model_file)
     fields = {"folder": str(out), "model": exported.model, "rounds": exported.finished_rounds}
     print_fields(fields, as_json)
     if exported.finished_rounds == 0:
         log.warning("No round is final yet, so this model is untrained.")
-    log.info("Next: fedmerit predict %s new.csv", out)
+    flag = " --model-file FILE" if exported.spec.model.file_hash else ""
+    log.info("Next: fedmerit predict %s new.csv%s", out, flag)
+
+
+@model.command()
+@click.argument("folder", metavar="DIR", type=options.INPUT)
+@options.model_file
+@options.as_json
+def onnx(folder: Path, model_file: Path | None, as_json: bool) -> None:
+    """Add model.onnx to an exported folder. Its input is the encoded rows."""
+    from fedmerit.tasks.export import export_onnx
+
+    print_fields({"file": str(export_onnx(folder, model_file))}, as_json)
 
 
 @click.command()

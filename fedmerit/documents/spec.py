@@ -1,5 +1,6 @@
 """The spec: everything that members agree to."""
 
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -194,6 +195,8 @@ class Plan(Document):
                 f"rounds.trainers = {trainers} needs {trainers + JUDGES} members, since the two "
                 f'judges sit out, and there are {members}; use "all" or a smaller number'
             )
+        if self.pool:
+            self.pool.check_size(members, prod(self.data.input_shape))
         seats = members if trainers == "all" else trainers
         if self.rounds.quorum > seats:
             raise ValueError(f"rounds.quorum is {self.rounds.quorum}, but only {seats} train")

@@ -58,14 +58,18 @@ def rows_to_bytes(rows: Rows) -> bytes:
     return tensors_to_bytes({"x": rows.x, "y": rows.y})
 
 
-def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
-    tensors = tensors_from_bytes(content)
-    count = tensors["y"].size if "y" in tensors else 0
-    like: Tensors = {
+def rows_layout(schema: Schema, count: int) -> Tensors:
+    """It takes no memory."""
+    return {
         "x": np.broadcast_to(np.float32(0), (count, *schema.input_shape)),
         "y": np.broadcast_to(np.float32(0) if schema.target else np.int64(0), (count,)),
     }
-    check_like(tensors, like)
+
+
+def rows_from_bytes(content: bytes, schema: Schema) -> Rows:
+    tensors = tensors_from_bytes(content)
+    count = tensors["y"].size if "y" in tensors else 0
+    check_like(tensors, rows_layout(schema, count))
     if count == 0:
         raise MalformedError("there are no rows")
     if schema.target:

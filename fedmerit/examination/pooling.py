@@ -34,10 +34,12 @@ def givers_at_start(events: Iterable[Event]) -> dict[int, str] | None:
 
 def read_sample(store: Reader, spec: Spec, claims: str) -> Rows:
     assert spec.pool
-    cid = store.document(MemberClaims, claims).sample
-    if cid is None:
+    about = store.document(MemberClaims, claims)
+    if about.sample is None or about.data is None:
         raise MalformedError("the member's claims name no sample")
-    rows = store.sample(cid, spec.data, spec.pool.max_rows)
+    rows = store.sample(about.sample, spec.data, spec.pool.max_rows)
+    if len(rows) != (agreed := spec.pool.count(about.data.rows + len(rows))):
+        raise MalformedError(f"it has {len(rows):,} rows, where the agreed share is {agreed:,}")
     # One huge value would make every model's outputs overflow, in every round.
     if np.abs(rows.x).max() > CLIP:
         raise MalformedError(f"a value is beyond {CLIP:g}, which the spec's encoding never gives")

@@ -80,7 +80,7 @@ def run_federation(
     check_predicates(plan.predicates or (), "The task file")
     cast = Cast.new(plan, len(files))
     draft = Draft.read(cast.plan, folder)
-    data = [LocalData.read(file, plan.data) for file in files]
+    data = [LocalData.read(file, plan.data).with_sample(plan) for file in files]
     members = list(map(_Member, member_names(files), cast.trainers, data))
     members += [_Member(f"verifier {n}", key, None) for n, key in enumerate(cast.verifiers, 1)]
     if out:

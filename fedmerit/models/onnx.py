@@ -24,13 +24,9 @@ _EXAMPLE_ROWS = 3
 """The exporter takes a size of 0 or 1 for a constant."""
 
 
-def check_onnx() -> None:
+def write_onnx(plan: Plan, tensors: Tensors, path: Path) -> None:
     if find_spec("onnxscript") is None:
         raise InputError("Writing ONNX needs an extra. Run: pip install 'fedmerit[onnx]'")
-
-
-def write_onnx(plan: Plan, tensors: Tensors, path: Path) -> None:
-    check_onnx()
     network = _whole_network(plan, tensors).eval()
     example = torch.zeros(_EXAMPLE_ROWS, *plan.data.input_shape)
     try:

@@ -1,13 +1,14 @@
 """What a node can say about its data."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from fedmerit.data.load import file_digest, load_rows
+from fedmerit.data.pooling import split_for_pool
 from fedmerit.documents.member import DataClaims
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
@@ -16,16 +17,22 @@ from fedmerit.documents.spec import Plan
 
 @dataclass(frozen=True)
 class LocalData:
-    """A member's rows. They never leave its process."""
+    """A member's rows. They never leave its process, except for `sample`."""
 
     path: Path
     rows: Rows
     digest: bytes
     provenance: str = ""
+    sample: Rows | None = None
+    """What it gives to a pooled validation set. These are not among `rows`."""
 
     @classmethod
     def read(cls, path: Path, schema: Schema, provenance: str = "") -> Self:
         return cls(path, load_rows(path, schema), file_digest(path), provenance)
+
+    def with_sample(self, plan: Plan) -> Self:
+        kept, sample = split_for_pool(plan, self.rows, self.path)
+        return replace(self, rows=kept, sample=sample)
 
     def claims(self, plan: Plan, salt: bytes) -> DataClaims:
         encoded = hashlib.sha256(salt)

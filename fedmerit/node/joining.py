@@ -12,6 +12,7 @@ from fedmerit.chain.types import ZERO, Application, Phase
 from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.member import DataClaims, MemberClaims
 from fedmerit.documents.spec import Spec
+from fedmerit.documents.tensors import rows_to_bytes
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.models import layout
 from fedmerit.node.identity import LocalData
@@ -68,7 +69,10 @@ def join(
         for cid in filter(None, (spec.validation, spec.tuning_set)):
             store.rows(cid, spec.data)
 
-    about = MemberClaims(version=installed_version(), code_hash=code_hash(), data=claims)
+    sample = store.publish_sample(rows_to_bytes(data.sample)) if data and data.sample else None
+    about = MemberClaims(
+        version=installed_version(), code_hash=code_hash(), data=claims, sample=sample
+    )
     application = Application(
         name=name.encode(),
         trains=data is not None,

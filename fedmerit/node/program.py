@@ -6,7 +6,9 @@ from pathlib import Path
 
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
+from fedmerit.data.pooling import what_pooling_reveals
 from fedmerit.documents.ctfl import Ctfl
+from fedmerit.errors import InputError
 from fedmerit.home import home
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.models import check_model
@@ -17,6 +19,7 @@ from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node, Watch, sole_node
 from fedmerit.node.membership import Membership, state_folder
 from fedmerit.store import Store
+from fedmerit.trainer.rehearsal import rehearse
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ def run_node(
     data_file: Path | None,
     model_file: Path | None = None,
     provenance: str = "",
+    share_rows: bool = False,
     verifies: bool = True,
     watch: Watch = "sample",
     device: str = "cpu",
@@ -45,7 +49,14 @@ def run_node(
     spec = agreed_spec(task, store)
     admit(spec, model_file)
     check_model(spec)
+    rehearse(spec)
     data = LocalData.read(data_file, spec.data, provenance) if data_file else None
+    data = data and data.with_sample(spec)
+    if data and data.sample and not task.account(sender.address).id:
+        notice = what_pooling_reveals(spec, len(data.sample), len(data.rows))
+        if not share_rows:
+            raise InputError(f"{notice} Nothing was sent. To agree, add --share-rows.")
+        log.warning("%s", notice)
     if spec.ctfl and data and activations:
         log.warning("%s", _what_activations_reveal(spec.ctfl))
     folder = state_folder(home(), task, sender)

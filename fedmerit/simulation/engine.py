@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from fedmerit.chain.amounts import Amounts
 from fedmerit.chain.terms import first_seed, pay_terms_of, trainers_of
 from fedmerit.chain.types import Kind, Score
 from fedmerit.documents.code import code_hash
+from fedmerit.documents.member import MemberClaims
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.rows import Rows
@@ -22,6 +24,7 @@ from fedmerit.evaluator.rule import Totals
 from fedmerit.examination.case import Case, Revealed, Ruling, plus
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import examine
+from fedmerit.node.identity import LocalData
 from fedmerit.protocol.closing import activations_to_report
 from fedmerit.protocol.elections import Electorate, Judges, Roles
 from fedmerit.protocol.payouts import BATCH, Ledger
@@ -98,8 +101,9 @@ class _Task:
         self._spec, self._memory = spec, Memory()
         for content in contents:
             self._memory.add(content, pin=True)
-        self._desk = Desk(spec, Reader(self._memory), device)
-        self._members = dict(enumerate(members, start=1))
+        self._pool: tuple[str, ...] = ()
+        self._desk = Desk(spec, Reader(self._memory), device, lambda: self._pool)
+        self._members = {number: self._joined(one) for number, one in enumerate(members, start=1)}
         self._electorate = Electorate(first_seed(spec), trainers_of(spec))
         for member in self._members:
             self._electorate.add(member, Roles(verifies=not spec.only_verifiers))
@@ -156,6 +160,19 @@ class _Task:
             reports.append(report)
         return tuple(reports)
 
+    def _joined(self, member: Member) -> Member:
+        """Without the rows that it gives to a pooled validation set."""
+        data = LocalData(Path(member.name), member.rows, b"").with_sample(self._spec)
+        if data.sample:
+            claims = MemberClaims(
+                version=self._spec.version,
+                code_hash=code_hash(),
+                data=data.claims(self._spec, salt=str(len(self._pool)).encode()),
+                sample=self._memory.add(rows_to_bytes(data.sample), pin=True),
+            )
+            self._pool += (self._memory.add(claims.to_bytes(), pin=True),)
+        return replace(member, rows=data.rows)
+
     def _elect_judges(self) -> Judges:
         judges = self._electorate.elect_judges()
         assert judges, "a plan has two verifiers or more"
@@ -171,7 +188,7 @@ class _Task:
             number=number,
             member=member,
             rows=who.rows,
-            validation=desk.validation,
+            validation=desk.pooled(self._pool),
             model=self.model,
             history=tuple(self._history),
             last_updates=self._last_updates,

@@ -17,6 +17,7 @@ from fedmerit.documents.tensors import (
     MAX_MODEL_BYTES,
     Tensors,
     rows_from_bytes,
+    rows_layout,
     size_limit,
     tensors_from_bytes,
     zeros_for,
@@ -90,9 +91,10 @@ class Reader:
     def rows(self, cid: str, schema: Schema) -> Rows:
         return rows_from_bytes(self._read(cid, MAX_ROWS_BYTES, self.keys.judges), schema)
 
-    def sample(self, cid: str, schema: Schema) -> Rows:
+    def sample(self, cid: str, schema: Schema, max_rows: int) -> Rows:
         """Rows that a member gave."""
-        return rows_from_bytes(self._read(cid, MAX_ROWS_BYTES, self.keys.samples), schema)
+        limit = size_limit(rows_layout(schema, max_rows))
+        return rows_from_bytes(self._read(cid, limit, self.keys.samples), schema)
 
     def model(self, cid: str, like: Tensors) -> Tensors:
         return tensors_from_bytes(self._read(cid, size_limit(like), self.keys.common), like)

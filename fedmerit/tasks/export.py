@@ -8,7 +8,9 @@ from fedmerit.documents.export import DESCRIPTION_FILE, ONNX_FILE, WEIGHTS_FILE,
 from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.errors import InputError
 from fedmerit.examination.desk import Desk
+from fedmerit.models.onnx import write_onnx
 from fedmerit.store import Store
+from fedmerit.tasks.prediction import load_model
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,12 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
         log.warning("This model lacks the spec's %s step: that round is not final.", method)
     write_model(description, tensors, folder)
     return description
+
+
+def export_onnx(folder: Path, model_file: Path | None) -> Path:
+    model = load_model(folder, model_file)
+    write_onnx(model.spec, model.tensors, folder / ONNX_FILE)
+    return folder / ONNX_FILE
 
 
 def write_model(description: ExportedModel, tensors: Tensors, folder: Path) -> None:

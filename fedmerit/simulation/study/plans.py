@@ -30,6 +30,8 @@ def plan_of(study: Study, schema: Schema, validation_rows: int, seed: int) -> Pl
     )
     try:
         plan = revised(drafted, {"members.count": study.members, **study.task.dotted()})
+        if plan.pool:
+            raise InputError('a study pools its validation set with validation.source = "pooled"')
         if plan.model.file:
             raise InputError("a study runs built-in models only; `simulate` takes a model file")
         check_model(plan)

@@ -1,0 +1,61 @@
+"""A model from the user's own file, on the chain."""
+
+import pytest
+
+from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_task
+from fedmerit.chain.types import Phase
+from fedmerit.errors import InputError
+from fedmerit.node.program import run_node
+from fedmerit.tasks.export import export_model
+from tests.federating import funded
+from tests.own_models import AWKWARD, LINEAR
+
+CUSTOM = {"model.kind": "custom", "model.file": "net.py"}
+
+
+@pytest.fixture
+def forget_files(monkeypatch):
+    """As in a process that was given no model file."""
+    return lambda: monkeypatch.setattr("fedmerit.models.custom.admission._admitted", {})
+
+
+def test_an_audit_replays_with_the_file_and_says_what_it_cannot_check_without(
+    federation, tmp_path, forget_files
+):
+    (tmp_path / "net.py").write_text(AWKWARD)
+    f = federation(changes=CUSTOM)
+    f.play()
+    assert f.report(2).accuracy > 0.7
+    assert all(account.member.stake == f.task.terms.stake for account in f.task.accounts())
+    assert b"net.py" not in f.spec.to_bytes()
+
+    forget_files()
+    assert export_model(f.task, f.store, tmp_path / "out").model == f.round.model
+    sheet = audit_task(f.task, f.store.ipfs, Options(replay=EVERY_ROUND))
+    (tables,) = [one for one in sheet.predicates if one.verdict in ("failed", "not checkable")]
+    assert (sheet.verdict, tables.name, tables.verdict) == ("incomplete", "tables", "not checkable")
+    assert "--model-file" in tables.unchecked[0].detail
+
+    with_file = Options(replay=EVERY_ROUND, model_file=tmp_path / "net.py")
+    assert audit_task(f.task, f.store.ipfs, with_file).verdict == "passed"
+
+
+def test_a_node_without_the_agreed_file_does_not_join(federation, tmp_path, forget_files):
+    (tmp_path / "net.py").write_text(LINEAR)
+    (tmp_path / "edited.py").write_text(LINEAR + "# edited")
+    f = federation(changes=CUSTOM, joining=0)
+    forget_files()
+    sender = funded(f.network)
+    for file, message in ((None, "--model-file"), (tmp_path / "edited.py", "was not run")):
+        with pytest.raises(InputError, match=message):
+            run_node(f.task, sender, f.store.ipfs, name="a", data_file=None, model_file=file)
+    assert f.task.accounts() == []
+
+
+def test_training_code_that_raises_costs_a_turn_and_no_stake(federation, tmp_path):
+    step = "def step(model, optimizer, x, y): assert len(x) < 10"
+    (tmp_path / "net.py").write_text(LINEAR + step)
+    f = federation(changes=CUSTOM | {"rounds.count": 1})
+    f.play()
+    assert (f.round.phase, f.task.status().finished_rounds) == (Phase.ENDED, 0)
+    assert all(account.member.stake == f.task.terms.stake for account in f.task.accounts())

@@ -21,7 +21,7 @@ from fedmerit.simulation.members import Member
 from fedmerit.store import Store
 from tests.learning import make_rows
 
-POOL = {"pool.share": 0.25}
+POOL = {"pool": {"share": 0.25}}
 INITIATORS, EACH = 120, 15
 REPLAY = Options(replay=EVERY_ROUND, timeout=0.5)
 

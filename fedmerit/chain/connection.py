@@ -87,7 +87,8 @@ class Chain:
             reason = without(self._token, str(reply.get("message", reply)))
             raise RefusedError(f"The chain at {self.name} refused a request: {reason}") from None
         except (requests.RequestException, json.JSONDecodeError, BadResponseFormat) as error:
-            if isinstance(error, requests.HTTPError) and error.response.status_code in DENIED:
+            response = getattr(error, "response", None)
+            if response is not None and response.status_code in DENIED:
                 raise denied(self.name, "rpc", self._token) from None
             problem = "did not answer"
             if not isinstance(error, requests.ConnectionError | requests.Timeout):

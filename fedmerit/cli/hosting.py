@@ -142,7 +142,7 @@ def host(settings: Settings, address: str, as_json: bool) -> None:
 
     hosted = settings.task(address)
     settings.kubo(stays=True)
-    result = hosting.host(hosted, settings.store())
+    result = hosting.host(hosted, settings.store_of(hosted))
     print_fields(result._asdict(), as_json)
     if result.missing:
         log.warning("No peer delivered those. Run this again when the members are back online.")

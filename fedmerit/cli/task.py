@@ -75,7 +75,7 @@ def create(
     plan = read_task_file(task_file, {key: flag for key, flag in flags.items() if flag is not None})
     factory, token, store = settings.factory(), settings.token(), settings.store()
     from fedmerit.audit.custom import check_predicates
-    from fedmerit.tasks import safety
+    from fedmerit.tasks import costs, safety
     from fedmerit.tasks.creation import Draft, create_task
 
     check_predicates(plan.predicates or (), str(task_file))
@@ -84,15 +84,18 @@ def create(
     log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))
     for warning in safety.warnings(plan):
         log.warning("%s", warning)
+    estimate = costs.priced_estimate(created)
+    log.info("%s", costs.describe_estimate(estimate))
     log.info(
         "Next, for each of %d members: fedmerit node run --task %s --key NAME --data FILE",
         plan.members.count,
         created.address,
     )
+    log.info("For members on other machines: fedmerit task invite %s", created.address)
     if plan.test:
         log.info("And keep this running, for the end: fedmerit task unseal %s", created.address)
     if as_json:
-        print_json({"task": created.address, "spec": created.terms.spec})
+        print_json({"task": created.address, "spec": created.terms.spec, "costs": estimate})
     else:
         click.echo(created.address)
 

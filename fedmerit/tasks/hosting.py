@@ -7,9 +7,9 @@ peer that both can dial, and that wants all of their files.
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.contract import Event
@@ -19,7 +19,10 @@ from fedmerit.chain.waiting import Commentary
 from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES
 from fedmerit.documents.cid import cid_from_digest
-from fedmerit.errors import MalformedError, UnavailableError, UnreachableError
+from fedmerit.documents.member import MemberClaims
+from fedmerit.documents.privacy import Envelope
+from fedmerit.documents.spec import Spec
+from fedmerit.errors import MalformedError, PrivateError, UnavailableError, UnreachableError
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
 
@@ -39,6 +42,9 @@ _BLOCKS_READ_AGAIN = 12
 class File(NamedTuple):
     cid: str
     limit: int
+    """In bytes, before encryption."""
+    further: Callable[[str], Iterable["File"]] = lambda cid: ()
+    """The files that this one names."""
 
 
 class Hosted(NamedTuple):
@@ -48,37 +54,67 @@ class Hosted(NamedTuple):
 
 def host(task: Task, store: Store, grace: float = _GRACE_SECONDS) -> Hosted:
     """Return once the task has ended and all is here, or `grace` seconds after its end."""
-    spec = store.spec(task.terms.spec)
-    first_model = store.ipfs.fetch(spec.first_model, MAX_ROWS_BYTES, _GRACE_SECONDS)
-    # An update is a model with a longer header.
-    model_bytes = len(first_model) + MAX_DOCUMENT_BYTES
+    files = _Files(task, store)
     with _Keeper(store.ipfs) as keeper:
-        for cid in filter(
-            None, (task.terms.spec, spec.first_model, spec.validation, spec.tuning_set)
-        ):
-            keeper.want(File(cid, MAX_ROWS_BYTES))
+        keeper.want(files.at_creation())
         for event in _events(task):
-            digest, limit = _file_of(event, task, model_bytes)
-            if digest != ZERO:
-                keeper.want(File(cid_from_digest(digest), limit + _ENCRYPTION_BYTES))
+            keeper.want(files.named_by(event))
         return keeper.wait(grace)
 
 
-def _file_of(event: Event, task: Task, model_bytes: int) -> tuple[bytes, int]:
-    """The digest that it names, or zero, and the most bytes that such a file may have."""
-    match event.name:
-        case "Joined":
-            return event["application"]["claims"], MAX_DOCUMENT_BYTES
-        case "Revealed":
-            closing = task.terms.kind_of(event["round"]) == Kind.CLOSING
-            return event["cid"], MAX_ACTIVATIONS_BYTES if closing else model_bytes
-        case "Evaluated":
-            return event["report"], MAX_DOCUMENT_BYTES
-        case "Aggregated":
-            return event["model"], model_bytes
-        case "Unsealed":
-            return event["testSet"], MAX_ROWS_BYTES
-    return ZERO, 0
+class _Files:
+    """A task's files, each with a limit, since any member can name a file of any size."""
+
+    def __init__(self, task: Task, store: Store) -> None:
+        self._task = task
+        self._store = store
+        first_model = store.ipfs.fetch(task.terms.first_model, MAX_ROWS_BYTES, _GRACE_SECONDS)
+        # An update is a model with a longer header.
+        self._model_bytes = len(first_model) + MAX_DOCUMENT_BYTES
+        self._spec: Spec | None = None
+        try:
+            self._spec = store.spec(task.terms.spec)
+        except PrivateError:
+            log.warning(
+                "Without a reader's key, this host cannot find the task's validation rows. "
+                "Members must get those from another peer."
+            )
+
+    def at_creation(self) -> Iterator[File]:
+        terms, spec = self._task.terms, self._spec
+        yield File(terms.spec, MAX_DOCUMENT_BYTES, self._sealed_spec)
+        rows = (spec.validation, spec.tuning_set) if spec else ()
+        yield from (File(cid, MAX_ROWS_BYTES) for cid in (terms.first_model, *rows) if cid)
+
+    def named_by(self, event: Event) -> Iterator[File]:
+        match event.name:
+            case "Joined":
+                yield from _file(event["application"]["claims"], MAX_DOCUMENT_BYTES, self._sample)
+            case "Revealed" if self._task.terms.kind_of(event["round"]) == Kind.CLOSING:
+                yield from _file(event["cid"], MAX_ACTIVATIONS_BYTES)
+            case "Revealed":
+                yield from _file(event["cid"], self._model_bytes)
+            case "Evaluated":
+                yield from _file(event["report"], MAX_DOCUMENT_BYTES)
+            case "Aggregated":
+                yield from _file(event["model"], self._model_bytes)
+            case "Unsealed":
+                yield from _file(event["testSet"], MAX_ROWS_BYTES)
+
+    def _sealed_spec(self, cid: str) -> Iterator[File]:
+        if self._store.is_private:
+            envelope = self._store.ipfs.fetch(cid, MAX_DOCUMENT_BYTES, _TRY_SECONDS)
+            yield File(Envelope.from_bytes(envelope).spec, MAX_DOCUMENT_BYTES)
+
+    def _sample(self, claims: str) -> Iterator[File]:
+        spec = self._spec
+        if spec and spec.pool and (cid := self._store.document(MemberClaims, claims).sample):
+            yield File(cid, MAX_ROWS_BYTES)
+
+
+def _file(digest: bytes, *details: Any) -> list[File]:
+    """No file for a zero, with which a trainer passes."""
+    return [] if digest == ZERO else [File(cid_from_digest(digest), *details)]
 
 
 def _events(task: Task) -> Iterator[Event]:
@@ -128,12 +164,13 @@ class _Keeper:
         for queue in self._queues:
             queue.put(None)
 
-    def want(self, file: File) -> None:
-        if file.cid not in self._seen:
-            self._seen.add(file.cid)
+    def want(self, files: Iterable[File]) -> None:
+        for file in files:
             with self._changed:
-                self._missing.add(file.cid)
-            self._new.put(file)
+                if file.cid not in self._seen:
+                    self._seen.add(file.cid)
+                    self._missing.add(file.cid)
+                    self._new.put(file)
 
     def wait(self, seconds: float) -> Hosted:
         with self._changed:
@@ -143,11 +180,12 @@ class _Keeper:
     def _work(self, queue: SimpleQueue[File | None]) -> None:
         while (file := queue.get()) and not self._closed:
             try:
-                self._ipfs.fetch(file.cid, file.limit, _TRY_SECONDS)
+                self._ipfs.fetch(file.cid, file.limit + _ENCRYPTION_BYTES, _TRY_SECONDS)
                 self._ipfs.pin(file.cid, _TRY_SECONDS)
+                self.want(file.further(file.cid))
                 self._done(file, kept=True)
             except MalformedError as error:
-                log.warning("Not keeping a file: %s.", error)
+                log.warning("A file of the task is of no use: %s.", error)
                 self._done(file, kept=False)
             except (UnavailableError, UnreachableError) as error:
                 if queue is self._new:

@@ -9,9 +9,11 @@ import numpy as np
 from fedmerit.data.infer import infer_schema
 from fedmerit.data.load import load_rows
 from fedmerit.data.table import quoted
+from fedmerit.documents.export import ExportedModel
+from fedmerit.documents.learning import Model
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
-from fedmerit.documents.spec import RULE_MODEL, TaskFile
+from fedmerit.documents.spec import CUSTOM_MODEL, RULE_MODEL, TaskFile
 from fedmerit.documents.task_file import render_task_file
 from fedmerit.documents.terms import Rounds
 from fedmerit.errors import InputError
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _RARE = 5
 """A class is rare if the commonest has this many times its rows."""
+_CARRIED_OVER = ("name", "seed", "reweigh", "class_weights", "training", "scoring", "fusion", "data")
 
 
 def draft_task(
@@ -30,8 +33,13 @@ def draft_task(
     folder: Path,
     test: Path | None = None,
     regression: bool | None = None,
+    model_file: Path | None = None,
 ) -> TaskFile:
     """For a task file that will lie in `folder`."""
+    if model_file and kind not in (None, CUSTOM_MODEL):
+        raise InputError(f"--model {kind} and --model-file name two models. Leave out one.")
+    if kind == CUSTOM_MODEL and not model_file:
+        raise InputError("A custom model is built by a Python file. Name it with --model-file.")
     if test and kind != RULE_MODEL:
         raise InputError(f"Only CTFL uses a test set. Add --model {RULE_MODEL}, or drop --test.")
     schema = infer_schema(validation, label, reads_text=kind != RULE_MODEL, regression=regression)
@@ -41,7 +49,9 @@ def draft_task(
             "linear or mlp, or --classification."
         )
     rows = load_rows(validation, schema)
-    model, training, scoring, rounds = suggest(schema, len(rows), kind)
+    model, training, scoring, rounds = suggest(schema, len(rows), None if model_file else kind)
+    if model_file:
+        model = Model(kind=CUSTOM_MODEL, file=_relative(model_file, folder))
     if test:
         load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it
     task = TaskFile(
@@ -54,12 +64,49 @@ def draft_task(
         rounds=Rounds(count=rounds),
         data=schema,
     )
-    from fedmerit.models import check_model  # loads torch, which a mistyped label need not wait for
-
-    check_model(task)
+    _check_model(task, folder)
     if schema.classes:
         _point_out_rare_class(schema, rows)
     return task
+
+
+def draft_continuation(
+    validation: Path, earlier: Path, folder: Path, model_file: Path | None = None
+) -> TaskFile:
+    """With the model, training and preprocessing of an exported model, and its weights."""
+    from fedmerit.models.custom.admission import admit
+
+    spec = ExportedModel.read(earlier).spec
+    load_rows(validation, spec.data)
+    if spec.model.kind != CUSTOM_MODEL or not model_file:
+        admit(spec, model_file)  # refuses a file that is missing, or of no use
+    file = _relative(model_file, folder) if model_file else None
+    task = TaskFile(
+        **{key: getattr(spec, key) for key in _CARRIED_OVER},
+        validation=_relative(validation, folder),
+        continue_from=_relative(earlier, folder),
+        model=spec.model.model_copy(update={"file": file, "file_hash": None, "frozen_hash": None}),
+        rounds=Rounds(count=spec.rounds.count),
+    )
+    _check_model(task, folder)
+    if spec.privacy or spec.dp_sgd:
+        log.warning("The earlier task's [privacy] and [dp_sgd] are not carried over. Add them.")
+    return task
+
+
+def _check_model(task: TaskFile, folder: Path) -> None:
+    """It loads torch, which a mistyped label need not wait for."""
+    from fedmerit.models import check_model
+    from fedmerit.models.custom.admission import pinned
+    from fedmerit.tasks.continuing import Start
+    from fedmerit.trainer.rehearsal import rehearse
+
+    folder.mkdir(parents=True, exist_ok=True)  # the task's paths lead through it
+    task = pinned(task, folder)
+    check_model(task)
+    rehearse(task)
+    if task.continue_from:
+        Start.read(folder / task.continue_from, task)
 
 
 def _point_out_rare_class(schema: Schema, rows: Rows) -> None:

@@ -63,7 +63,7 @@ class TrainedModel:
         # Through a file, so that a frame is read by the very rules that training used.
         with TemporaryDirectory(prefix="fedmerit-") as folder:
             path = Path(folder) / "frame.parquet"
-            data.to_parquet(path, index=False)
+            _write_frame(data, path)
             try:
                 return self.encode(path)
             except InputError as error:
@@ -75,6 +75,15 @@ class TrainedModel:
         if not (finite := np.isfinite(outputs).all(axis=1)).all():
             raise FedmeritError(f"The model gives no finite output for row {finite.argmin() + 1}.")
         return outputs
+
+
+def _write_frame(frame: pd.DataFrame, path: Path) -> None:
+    frame = frame.rename(columns=str)
+    if repeated := list(frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"The DataFrame has two columns named {repeated[0]!r}. Keep one.")
+    # Parquet holds one type in a column, and such a one may mix numbers with text.
+    mixed = {name: "string" for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
+    frame.astype(mixed).to_parquet(path, index=False)
 
 
 def accuracy(model: TrainedModel, path: Path) -> float:

@@ -9,6 +9,7 @@ import click
 
 from fedmerit.cli import (
     audit,
+    data,
     doctor,
     explain,
     federation,
@@ -41,6 +42,7 @@ def cli() -> None:
 
 for _module in (
     audit,
+    data,
     doctor,
     hosting,
     profile,

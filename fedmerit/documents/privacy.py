@@ -11,6 +11,7 @@ from fedmerit.documents.terms import JUDGES
 
 MAX_READERS = 5000
 
+_AUDITORS_SHOWN = 10
 _CARD = re.compile(r"0x[0-9a-fA-F]{40}:[A-Za-z0-9+/]{130}==")
 
 
@@ -52,6 +53,20 @@ class Privacy(Record):
     @property
     def validation_readers(self) -> tuple[str, ...]:
         return self.verifiers + self.auditors if self.verifiers else self.readers
+
+    @property
+    def in_words(self) -> str:
+        """For a member who is about to consent."""
+        auditors = ", ".join(map(address_on, self.auditors[:_AUDITORS_SHOWN]))
+        if len(self.auditors) > _AUDITORS_SHOWN:
+            auditors += f" and {len(self.auditors) - _AUDITORS_SHOWN} more"
+        readers = (
+            "The task is private: its files are encrypted to the initiator, "
+            f"{len(self.members + self.verifiers)} listed members and "
+            + (f"these auditors: {auditors}." if auditors else "no auditor.")
+        )
+        hidden = " Trainers cannot read the validation set, and do not judge."
+        return f"{readers}{hidden if self.verifiers else ''} Names, scores and pay are public."
 
     @model_validator(mode="after")
     def _roles_are_apart(self) -> Self:

@@ -37,6 +37,11 @@ class Start:
         if path.is_dir():
             earlier = ExportedModel.read(path)
             _require_same_inputs(path, earlier.spec, plan)
+            if earlier.spec.privacy and not plan.privacy:
+                raise InputError(
+                    f"The model in {path} is a private task's, and this task would publish it. Add "
+                    f"a [privacy] section, or to publish it, continue from {path / WEIGHTS_FILE}."
+                )
             origin = earlier.model_dump(include=set(Lineage.model_fields))
             path /= WEIGHTS_FILE
         model = _weights(path, plan)

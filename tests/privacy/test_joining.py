@@ -16,6 +16,7 @@ from fedmerit.documents.task_file import revised
 from fedmerit.errors import FedmeritError, InputError, MalformedError, PrivateError
 from fedmerit.node.joining import agreed_spec
 from fedmerit.store.ciphers import Secret
+from fedmerit.store.keyring import Keyring
 from fedmerit.tasks.readers import check_readers
 from tests.federating import WALLET, funded
 from tests.learning import make_schema
@@ -69,13 +70,14 @@ def envelope_of(f):
     return Envelope.from_bytes(f.store.ipfs.fetch(f.task.terms.spec, 10**6, 3))
 
 
-@pytest.mark.parametrize("sent", ["another key", "noise"])
-def test_a_member_that_was_not_sent_the_tasks_key_stays_out_and_all_are_refunded(private, sent):
+def test_a_member_that_was_not_sent_the_tasks_key_stays_out_and_all_are_refunded(private):
     f = private(joins=False, changes={"members.minimum": 3})
     *others, victim = f.senders
     envelope, address = envelope_of(f), victim.address.lower()
-    other_key = Secret.new().delivery([card_of(victim.key)]).copies[address]
-    envelope.common.copies[address] = other_key if sent == "another key" else "00" * 80
+    envelope.common.copies[address] = "00" * 80
+    with pytest.raises(PrivateError, match="is not the task's key"):
+        Keyring.received(envelope, victim.key).common.decrypt(b"")
+    envelope.common.copies[address] = Secret.new().delivery([card_of(victim.key)]).copies[address]
     recreate(f, envelope.to_bytes())
 
     for sender in others:

@@ -11,19 +11,21 @@ from eth_account import Account
 from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
 from fedmerit.chain.types import Ending, Phase
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.post_processing import PostProcessing
 from fedmerit.documents.privacy import Envelope
-from fedmerit.documents.report import Report
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
-from fedmerit.errors import MalformedError, PrivateError
+from fedmerit.errors import InputError, MalformedError, PrivateError
 from fedmerit.examination.base import score_of
+from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.simulation.engine import simulate
 from fedmerit.simulation.members import Member
-from fedmerit.store.keyring import PUBLIC
+from fedmerit.tasks.continuing import Start
+from fedmerit.tasks.creation import spec_of
 from fedmerit.tasks.explanation import explain
 from fedmerit.tasks.export import export_model
 from fedmerit.tasks.following import Narrator
 from fedmerit.tasks.sealing import unseal
-from tests.learning import make_rows
+from tests.learning import make_plan, make_rows
 
 VALIDATION, TEST = make_rows(120, 0), make_rows(90, seed=99)
 RULES = {"model.kind": "rules", "model.hidden": [8], "ctfl": {}}
@@ -57,8 +59,9 @@ def disputed(private):
 
 @pytest.fixture(scope="module")
 def hidden(private):
-    """The seal stays shut, so the closing round traces the hidden validation set."""
-    return play_out(private(members=2, verifiers=2, changes=RULES, test=TEST), False)
+    """The seal stays shut, so the closing round traces the hidden, pooled validation set."""
+    f = private(members=2, verifiers=2, changes=RULES | {"pool": {}}, test=TEST)
+    return play_out(f, opens_the_seal=False)
 
 
 def store_of(f, key):
@@ -157,12 +160,12 @@ def test_a_trainer_cannot_have_judges_open_the_validation_set_as_its_update(hidd
         judge.store.activations(hidden.spec.validation)
 
 
-def test_a_trainers_sample_is_for_the_judges_alone(hidden):
-    giver, rival, judge = (hidden.members[member].store for member in (1, 2, 3))
-    cid = giver.publish_sample(rows_to_bytes(TEST))
-    assert np.array_equal(judge.sample(cid, hidden.spec.data).x, TEST.x)
-    with pytest.raises(PrivateError):
-        rival.sample(cid, hidden.spec.data)
+def test_a_pooled_sample_is_for_the_judges_alone(hidden):
+    files, sample = every_file(hidden), hidden.members[1].data.sample
+    assert len(hidden.report(1).pool) == 2
+    for member, found in ((2, False), (3, True)):
+        keys = hidden.members[member].store.keys
+        assert any(rows_to_bytes(sample) in readable(one, keys) for one in files.values()) == found
 
 
 def test_a_simulation_has_the_same_scores_model_and_pay(hidden):
@@ -233,14 +236,24 @@ def test_an_audit_with_a_key_still_finds_other_weights(disputed, tmp_path):
     assert [name for name, one in verdicts(sheet).items() if one == "failed"] == ["exported_model"]
 
 
-def test_an_update_that_is_not_encrypted_is_left_out_and_nobody_is_slashed(private):
-    f = private(changes={"rounds.count": 1})
-    f.members[3].store.keys = PUBLIC
-    f.members[3].store.model = f.store.model
-    f.play(until=Phase.EVALUATE)
-    f.members[3].store.keys = f.store.keys
-    f.play()
-    report = f.store.document(Report, f.round.last_report)
-    left_out = {entry.member: entry.left_out.kind for entry in report.entries if entry.left_out}
-    assert left_out == {3: "malformed"}
-    assert not f.events("Slashed")
+def test_an_update_that_is_not_encrypted_is_malformed(disputed):
+    store, like = disputed.store, disputed.members[1].desk.layout
+    plain = store.keys.common.decrypt(every_file(disputed)[disputed.report(1).entries[0].update])
+    with pytest.raises(MalformedError, match="not encrypted with the task's key"):
+        store.update(store.ipfs.add(plain), like)
+
+
+def test_a_fine_tuning_set_is_hidden_with_the_validation_set(hidden):
+    post = PostProcessing(method="fine_tuning", data="unused", steps=1)
+    plan = make_plan().model_copy(update={"post_processing": post})
+    spec, contents = spec_of(plan, VALIDATION, TEST, keys=hidden.store.keys)
+    (stored,) = (content for content in contents if cid_of(content) == spec.tuning_set)
+    assert readable(stored, hidden.members[1].store.keys) == [stored]
+    assert rows_to_bytes(TEST) in readable(stored, hidden.members[3].store.keys)
+
+
+def test_a_public_task_does_not_continue_from_a_private_model_by_accident(hidden, tmp_path):
+    export_model(hidden.task, hidden.store, tmp_path)
+    Start.read(tmp_path, hidden.spec)
+    with pytest.raises(InputError, match="would publish it"):
+        Start.read(tmp_path, hidden.spec.model_copy(update={"privacy": None}))

@@ -23,7 +23,16 @@ log = logging.getLogger(__name__)
 
 _RARE = 5
 """A class is rare if the commonest has this many times its rows."""
-_CARRIED_OVER = ("name", "seed", "reweigh", "class_weights", "training", "scoring", "fusion", "data")
+_CARRIED_OVER = (
+    "name",
+    "seed",
+    "reweigh",
+    "class_weights",
+    "training",
+    "scoring",
+    "fusion",
+    "data",
+)
 
 
 def draft_task(

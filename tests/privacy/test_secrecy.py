@@ -169,7 +169,7 @@ def test_a_pooled_sample_is_for_the_judges_alone(hidden):
 
 
 def test_a_simulation_has_the_same_scores_model_and_pay(hidden):
-    members = [Member("", hidden.members[member].data.rows) for member in (1, 2)]
+    members = [Member("", make_rows(60, member)) for member in (1, 2)]
     result = simulate(hidden.spec, VALIDATION, members)
     accounts = hidden.task.accounts()[:2]
     assert result.rewards == [account.reward for account in accounts]

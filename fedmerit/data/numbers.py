@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, $12 and 12%."""
+"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, $12, (12) and 12%."""
 
 import logging
 import re
@@ -18,6 +18,7 @@ from fedmerit.errors import InputError
 log = logging.getLogger(__name__)
 
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_ACCOUNTANTS_MINUS = re.compile(r"^\(([^()]+)\)$|^(.*\d)-$")
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 20_000
 
@@ -43,7 +44,8 @@ def parse_number(text: str, mark: str) -> float | None:
     key = name_key(text)
     if key in NO_NUMBER:
         return nan
-    key = _CURRENCY.sub(r"\1", key.replace("\N{MINUS SIGN}", "-"))
+    key = _ACCOUNTANTS_MINUS.sub(r"-\1\2", key.replace("\N{MINUS SIGN}", "-"))
+    key = _CURRENCY.sub(r"\1", key)
     if not (match := _PATTERNS[mark].fullmatch(key)) or not (match[2] or match[3]):
         return None
     sign, whole, fraction, exponent, percent = match.groups("")

@@ -24,8 +24,9 @@ def decode(path: Path, content: bytes, advice: str) -> Decoded:
         text, encoding = guess_bytes(content)
     except UnicodeDecodeError:
         raise InputError(f"{path} is damaged UTF-16 text. {advice}") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not text: it has a NUL byte. {advice}")
+    if (at := text.find("\0")) >= 0:
+        before = text[max(at - 20, 0) : at]
+        raise InputError(f"{path} is not text: it has a NUL byte after {before!r}. {advice}")
     doubt = None
     if not encoding.startswith("utf") and (word := _FOREIGN_WORD.search(text)):
         doubt = (

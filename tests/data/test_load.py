@@ -36,6 +36,8 @@ SAVED_AS = {
     "thousands spaces": CLEAN.replace(",", ";").replace("1250.5", "1\u00a0250,5"),
     "thousands commas": CLEAN.replace("1250.5", '"$1,250.50"'),
     "typeset minus": CLEAN.replace("-", "\u2212"),
+    "accountants' brackets": CLEAN.replace("-500", "($500.00)"),
+    "trailing minus": CLEAN.replace("-500", "500-"),
     "spaces after commas": CLEAN.replace(",", ", "),
     "title": "Risk, by region\nrisk\n,,\n" + CLEAN,
     "excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),

@@ -1,0 +1,73 @@
+"""Daemons that only dial out, and the one that they can reach."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from fedmerit.chain.types import Phase
+from fedmerit.devnet.own_kubo import OwnKubo
+from fedmerit.errors import FedmeritError, UnavailableError
+from fedmerit.ipfs.kubo import Kubo
+from fedmerit.ipfs.peering import peered
+from fedmerit.ipfs.swarm_key import SwarmKey
+from fedmerit.store import Store
+from fedmerit.tasks.hosting import host
+from fedmerit.tasks.inviting import reachable_at
+
+
+@pytest.fixture
+def machine(tmp_path_factory, monkeypatch):
+    """Makes the own Kubo of another home."""
+    with ExitStack() as stack:
+
+        def make(key=None, listen=None):
+            monkeypatch.setenv("FEDMERIT_HOME", str(tmp_path_factory.mktemp("machine")))
+            own = OwnKubo(key and key.fingerprint)
+            if key:
+                own.keep_key(key)
+            own.up(listen)
+            stack.callback(own.down)
+            return own
+
+        yield make
+
+
+def test_members_that_only_dial_out_get_each_others_files_from_the_host(federation, machine):
+    f = federation(members=2, changes={"rounds.count": 1, "pool": {}}, joining=0)
+    hub = Kubo(f.network.ipfs)
+    near, far = (Kubo(machine().url) for _ in range(2))
+    with peered(near, reachable_at(hub)), peered(far, reachable_at(hub)):
+        for own in (near, far):
+            f.store = Store(own, keep=True)
+            f.join()
+        f.play(until=Phase.EVALUATE)
+        with pytest.raises(UnavailableError):
+            far.fetch(f.task.status().seats[0].submission, 2**20, 1.5)
+        with ThreadPoolExecutor() as pool:
+            hosting = pool.submit(host, f.task, Store(hub))
+            f.play()
+
+    f.store = Store(hub, patience=3)
+    assert [entry.left_out for entry in f.report(1).entries] == [None, None]
+    assert not f.events("SentBack")
+    # The spec, its rows and model; claims, a sample and an update each; a report and a model.
+    assert hosting.result() == (3 + 2 * 3 + 2, [])
+
+
+def test_a_private_swarm_lets_in_only_its_own_who_come_back_after_a_break(machine):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        listen = f"/ip4/127.0.0.1/tcp/{free.getsockname()[1]}"
+    key = SwarmKey()
+    hub, member, outsider = machine(key, listen), Kubo(machine(key).url), Kubo(machine().url)
+    (peer,) = reachable_at(Kubo(hub.url))
+    assert not outsider.connect(peer)
+
+    with peered(member, [peer]):
+        with hub.in_use(), pytest.raises(FedmeritError, match="is using"):
+            hub.down()
+        hub.down()
+        assert not member.connect(peer)
+        hub.up(listen)
+        assert member.fetch(Kubo(hub.url).add(b"news"), 10, 30) == b"news"

@@ -86,7 +86,7 @@ def _with_values(request: Request, header: Header, rows: Iterator[Row], unit: st
     gap = blanks = 0
     for row in rows:
         line, cells = row
-        if is_blank(cells):
+        if not cells[-1].isalnum() and is_blank(cells):  # the first test only saves time
             gap, blanks = gap or line, blanks + 1
         elif last_name in cells[-1] and list(map(str.strip, cells)) == header.names:
             dropped["the header again"].add(1, f"{start} {line}")  # as in files that were joined

@@ -15,6 +15,8 @@ DEDUCTIBLE = Fraction(1, 5)
 """Of the mean novel total. A lucky or clever guess gets some novel value without any data."""
 NOVEL_SLACK = 2
 """Novel values are the noisier ones, so they only bound a standing, and loosely."""
+_LEAST_AGREEMENT = Fraction(1, 4)
+"""Or one member could void a round for all with a harmful update, and not be charged for it."""
 _MOST_LIFT = 100
 _MOST_NOVEL_LIFT = 32
 _MOST_CHANGE = 2**62
@@ -29,8 +31,9 @@ def counted(
     unless it changes next to nothing.
     """
     plain_size, novel_size = _size(plain), _size(novel)
+    pot: Fraction | int
     if lap is None:
-        pot, novel_size = min(change, plain_size), max(novel_size, plain_size)
+        pot, novel_size = min(change, plain_size) * _agreement(plain), max(novel_size, plain_size)
     else:
         pot = min(change * _MOST_LIFT, SCORE_ONE // lap**2)
         novel_size = max(novel_size, plain_size // _MOST_NOVEL_LIFT)
@@ -70,5 +73,10 @@ def _size(values: Sequence[int]) -> int:
     return max(sum(max(0, value) for value in values), sum(max(0, -value) for value in values))
 
 
-def _scaled(values: Sequence[int], pot: int, size: int) -> list[int]:
+def _agreement(values: Sequence[int]) -> Fraction:
+    """On a plateau gains and losses cancel. They are then mostly luck, and the same every round."""
+    return max(_LEAST_AGREEMENT, Fraction(sum(values), sum(map(abs, values)) or 1))
+
+
+def _scaled(values: Sequence[int], pot: Fraction | int, size: int) -> list[int]:
     return [round(Fraction(value * pot, size or 1)) for value in values]

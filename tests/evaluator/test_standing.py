@@ -24,6 +24,12 @@ def test_a_round_gives_and_takes_no_more_than_the_loss_changed(plain, novel, cha
         assert sum(value for value in values if value < 0) >= -change - 2
 
 
+def test_a_round_counts_for_less_as_its_gains_and_losses_cancel_but_never_for_nothing():
+    assert counted([300, 100], [0, 0], 1000, None)[0] == [300, 100]
+    assert counted([300, -100], [0, 0], 1000, None)[0] == [150, -50]
+    assert counted([100, -300], [0, 0], 1000, None)[0] == [25, -75]
+
+
 def test_the_rounds_of_a_lap_count_alike():
     assert [lap_of(number, 5, 20) for number in (1, 4, 5, 8, 9)] == [1, 1, 2, 2, 3]
     assert lap_of(9, "all", 20) is lap_of(9, 20, 20) is None

@@ -5,7 +5,7 @@ import numpy as np
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.learning import Model, Scoring
 from fedmerit.documents.rows import Rows
-from fedmerit.documents.schema import NumberColumn, Schema
+from fedmerit.documents.schema import NumberColumn, Schema, Standardised
 from fedmerit.documents.spec import Plan
 from fedmerit.protocol.inputs import RoundInputs, Submission
 
@@ -45,3 +45,16 @@ def make_inputs(base, contents, number=1):
         Submission(10 + at, cid(10 + at), content) for at, content in enumerate(contents)
     )
     return RoundInputs(number, number.to_bytes(32), cid(0), base, submissions)
+
+
+def make_target_schema():
+    columns = make_schema().columns
+    return Schema(label="y", target=Standardised(mean=500, scale=40), columns=columns)
+
+
+def make_target_rows(count, seed, shape=(6,)):
+    """The inputs explain all of the standardised target but noise of 0.3."""
+    random = np.random.default_rng([2, seed])
+    x = random.normal(size=(count, *shape))
+    y = x[:, :3] @ [0.7, -0.5, 0.4] + 0.3 * random.normal(size=count)
+    return Rows(x.astype(np.float32), y.astype(np.float32))

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fedmerit.audit.database import Database, Note, flattened
+from fedmerit.audit.epsilon import load_epsilon
 from fedmerit.audit.objects import Failure, attempt
 from fedmerit.audit.onchain import OnChain
 from fedmerit.audit.round_tables import Reported, load_rounds
 from fedmerit.audit.samples import check_samples
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.types import Application
+from fedmerit.documents.factsheet import DpSgdFacts
 from fedmerit.documents.member import MemberClaims
 from fedmerit.documents.schema import MAX_CLASSES
 from fedmerit.documents.spec import Spec
@@ -38,6 +40,7 @@ class Documents:
     reported: Reported = field(default_factory=Reported)
     samples: dict[int, bool] | None = None
     """By member, whether its sample counted in a pooled validation set."""
+    dp_sgd: DpSgdFacts | None = None
 
 
 def load_documents(
@@ -58,7 +61,9 @@ def load_documents(
         test_is_readable = _check_named_files(database, desk, chain.history.test_set)
         finished = chain.history.finished
         reported = load_rounds(database, desk, finished, test_is_readable, pool)
-        return Documents(store, desk, claims, reported, check_samples(database, chain, desk, pool))
+        samples, budget = check_samples(database, chain, desk, pool), desk.spec.dp_sgd
+        spent = load_epsilon(database, chain, budget, reported.privacy) if budget else None
+        return Documents(store, desk, claims, reported, samples, spent)
 
 
 def settings_of(spec: Spec) -> dict[str, Any]:

@@ -39,8 +39,9 @@ def facts_of(chain: OnChain, documents: Documents) -> Facts:
             "rounds": rounds,
             "disputes": _disputes(chain),
             "preprocessing": spec.preprocessing if spec else (),
-            "confusion": documents.reported.last.confusion if documents.reported.last else (),
+            "confusion": (documents.reported.last and documents.reported.last.confusion) or (),
             "post_processing": _post_processing(spec, documents),
+            "dp_sgd": documents.dp_sgd,
         }
     )
 
@@ -98,8 +99,9 @@ def _readers(chain: OnChain, documents: Documents) -> str:
 def _goal(spec: Spec) -> str:
     data = spec.data
     inputs = "images" if data.image else "the other columns of a table"
+    kind = "a number" if data.target else f"which has {len(data.classes)} classes"
     return (
-        f"Predict {data.label}, which has {len(data.classes)} classes, from {inputs}. Up to "
+        f"Predict {data.label}, {kind}, from {inputs}. Up to "
         f"{spec.members.count} members train one {spec.model.kind} model, and each is paid for "
         f"what it added, by the {spec.scoring.rule} rule."
     )

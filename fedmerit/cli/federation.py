@@ -83,9 +83,11 @@ def _print(summary: Mapping[str, Any], measured_on: str, as_json: bool) -> None:
     if as_json:
         print_json(summary)
         return
+    from fedmerit.documents.measures import in_words
+
     print_pay(summary)
     click.echo(
-        f"\nAccuracy on {measured_on}: {summary['accuracy']:.1%} after {summary['rounds']} rounds, "
+        f"\nOn {measured_on}: {in_words(summary)}.\nThat took {summary['rounds']} rounds, "
         f"each of {summary['seconds_per_round']:.1f} s and {summary['gas_per_round']:,} gas.\n"
         f"Task {summary['task']} is settled: of its budget of {summary['budget']} tokens, "
         f"{rounded(summary['refunded'])} went back to the initiator."

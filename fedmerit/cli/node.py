@@ -1,6 +1,7 @@
 """`node run`."""
 
 import logging
+from math import inf, isnan
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,13 @@ def node() -> None:
     default=True,
     help="Rule model only: whether to publish which rules your rows meet, for CTFL's pay.",
 )
+@click.option(
+    "--max-epsilon",
+    type=click.FloatRange(0, min_open=True),
+    default=inf,
+    metavar="E",
+    help="Join only a task with DP-SGD, and pass turns rather than spend more than this.",
+)
 @options.confirmations
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")
@@ -60,6 +68,8 @@ def run(
     """
     if (data is None) != (role == "verify"):
         raise click.UsageError("Give --data to train, or --role verify without it.")
+    if isnan(rest["max_epsilon"]):
+        raise click.UsageError("--max-epsilon must be a number above 0.")
     task, sender = settings.task_to_join(address), settings.sender()
     ipfs = settings.kubo(stays=True)
     from fedmerit.node.program import run_node

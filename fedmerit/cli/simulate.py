@@ -36,6 +36,7 @@ def simulate(
     Your own strategy, function(model, history), gets the round's starting state dict and the list
     of earlier ones, oldest first, and returns the state dict that it submits.
     """
+    from fedmerit.documents.measures import in_words
     from fedmerit.documents.task_file import read_task_file
     from fedmerit.federation.terms import one_machine
 
@@ -48,8 +49,8 @@ def simulate(
         return
     print_pay(summary)
     click.echo(
-        f"\nAccuracy on the validation set: {summary['accuracy']:.1%} after {summary['rounds']} "
-        f"rounds.\nOf a budget of {summary['budget']} tokens, {rounded(summary['refunded'])} "
+        f"\nOn the validation set, after {summary['rounds']} rounds: {in_words(summary)}.\n"
+        f"Of a budget of {summary['budget']} tokens, {rounded(summary['refunded'])} "
         "would go back to the initiator."
     )
 

@@ -9,11 +9,13 @@ import click
 from fedmerit.cli import options
 from fedmerit.cli.output import print_fields, print_json, print_table
 from fedmerit.cli.settings import Settings, with_settings
+from fedmerit.errors import FedmeritError
 from fedmerit.terminal import printable
 
 log = logging.getLogger(__name__)
 
 _WATCH_PAUSE_SECONDS = 0.5
+_REPORT_SECONDS = 3.0
 
 
 @click.group()
@@ -119,12 +121,22 @@ def list_tasks(settings: Settings, as_json: bool) -> None:
 @task.command()
 @options.task_address
 @options.as_json
-@with_settings("rpc")
+@with_settings("key", "rpc", "ipfs")
 def status(settings: Settings, address: str, as_json: bool) -> None:
-    """Show a task's phase, who is due, and its members."""
+    """Show a task's phase, who is due, its members, and its model's measures if IPFS has them."""
+    from fedmerit.documents.measures import headline
+    from fedmerit.tasks.quality import latest_measures
     from fedmerit.tasks.summary import details
 
-    fields = details(settings.task(address))
+    shown, measures = settings.task(address), {}
+    fields = details(shown)
+    try:
+        if fields["finished_rounds"]:
+            store = settings.store().within(_REPORT_SECONDS).opened(shown, settings.reader)
+            measures = latest_measures(shown, store)
+    except FedmeritError as error:
+        log.info("The model's measures are not shown: %s", error)
+    fields |= headline(measures)
     if as_json:
         print_json(fields)
         return

@@ -13,7 +13,7 @@ class DataClaims(Record):
     """Of the rows after the spec's encoding."""
     rows: int = Field(ge=1)
     labels: tuple[str, ...]
-    """The classes that occur."""
+    """The classes that occur. Empty for a numeric target, and under DP-SGD."""
     provenance: str = Field(max_length=2000)
     preprocessing: tuple[str, ...]
     """The steps from the file to the encoded rows, in order."""

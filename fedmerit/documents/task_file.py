@@ -25,6 +25,13 @@ R = TypeVar("R", bound=BaseModel)
 
 _WIDTH = 100
 _FORMAT = TaskFile.model_fields["format"].default
+_DP_SGD = """
+# Differential privacy for each member's rows, if you want it: the epsilon of all rounds together.
+# [dp_sgd]
+# epsilon = 3.0
+# delta = 1e-6
+# clip_norm = 1.0
+"""
 _POST_PROCESSING = """
 # A checked last step, if you want one. The methods are "gaussian_noise" (with std), "fine_tuning"
 # (with data and steps), "demographic_parity" and "equal_opportunity" (with column and favoured).
@@ -71,7 +78,9 @@ def _changed(fields: dict[str, Any], changes: Mapping[str, object]) -> dict[str,
         *sections, last = key.split(".")
         table = fields
         for section in sections:
-            table = table.setdefault(section, {})
+            if table.get(section) is None:
+                table[section] = {}
+            table = table[section]
             if not isinstance(table, dict):
                 raise InputError(f"{key!r} is not a key, since {section!r} is not a section.")
         table[last] = value
@@ -83,8 +92,9 @@ def render_task_file(task: TaskFile) -> str:
     document.add(tomlkit.comment("A fedmerit task. Members agree to all of it when they join."))
     document.add(tomlkit.nl())
     _fill(document, task)
-    is_open_to_it = task.post_processing is None and task.ctfl is None
-    return document.as_string() + (_POST_PROCESSING if is_open_to_it else "")
+    offers = {_DP_SGD: task.dp_sgd, _POST_PROCESSING: task.post_processing}
+    unused = (text for text, section in offers.items() if section is None and task.ctfl is None)
+    return document.as_string() + "".join(unused)
 
 
 def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:
@@ -120,9 +130,9 @@ def _item(value: Any, room: int | None = None) -> Item:
         # tomlkit writes the escape character as \e, which TOML 1.0 lacks.
         parts = (tomlkit.string(part).as_string()[1:-1] for part in value.split("\x1b"))
         return tomlkit.string("\\u001b".join(parts), escape=False)
-    if isinstance(value, BaseModel):
+    if isinstance(value, BaseModel | Mapping):
         inline = tomlkit.inline_table()
-        inline.update({key: _item(part) for key, part in value if part is not None})
+        inline.update({key: _item(part) for key, part in dict(value).items() if part is not None})
         return inline
     if isinstance(value, tuple):
         array = tomlkit.array(f"[{', '.join(_item(entry).as_string() for entry in value)}]")

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from fedmerit.data.demo_files import DemoFiles
 from fedmerit.data.digits import write_digits
+from fedmerit.data.load import load_rows
 from fedmerit.data.tic_tac_toe import write_tic_tac_toe
+from fedmerit.documents.measures import headline
 from fedmerit.documents.spec import RULE_MODEL
 from fedmerit.documents.task_file import revised
+from fedmerit.evaluator.meter import Meter
 from fedmerit.federation.running import Result, run_federation
 from fedmerit.tasks.drafting import draft_task
-from fedmerit.tasks.prediction import accuracy, load_model
+from fedmerit.tasks.prediction import load_model
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +29,7 @@ def write_demo_data(kind: str | None, folder: Path) -> DemoFiles:
 
 
 def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
-    """The summary's accuracy is on rows that nobody has trained or scored rounds on."""
+    """The summary's measures are on rows that nobody has trained or scored rounds on."""
     with tempfile.TemporaryDirectory(prefix="fedmerit-demo-") as name:
         folder, rules = Path(name), kind == RULE_MODEL
         files = write_demo_data(kind, folder)
@@ -37,5 +40,6 @@ def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
             plan = revised(plan, {"rounds.count": rounds})
         out = out or folder / "model"
         result = run_federation(plan, folder, files.members, out)
-        held_out = accuracy(load_model(out), files.held_out)
-        return replace(result, summary=result.summary | {"accuracy": held_out})
+        model, held_out = load_model(out), load_rows(files.held_out, plan.data)
+        quality = Meter(model.spec, held_out, model.tensors, "cpu").quality(model.tensors)
+        return replace(result, summary=result.summary | headline(quality.measures))

@@ -23,8 +23,7 @@ from fedmerit.chain.types import Phase
 from fedmerit.chain.waiting import Commentary
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import Network, bring_up, devnet, provision
-from fedmerit.documents.post_report import PostReport
-from fedmerit.documents.report import Report
+from fedmerit.documents.measures import headline
 from fedmerit.documents.spec import TaskFile
 from fedmerit.errors import FedmeritError
 from fedmerit.federation.cast import Cast
@@ -43,6 +42,7 @@ from fedmerit.tasks.creation import Draft, create_task
 from fedmerit.tasks.explanation import explain
 from fedmerit.tasks.export import check_export_folder, export_model
 from fedmerit.tasks.following import Narrator, follow
+from fedmerit.tasks.quality import latest_measures
 from fedmerit.tasks.sealing import unseal
 from fedmerit.tasks.withdrawal import withdraw
 
@@ -180,14 +180,13 @@ def _see_through(
 def _result(task: Task, store: Store, seconds: float) -> Result:
     books = totals(task)
     rounds = books["rounds"]
-    last_report = task.status().round.last_report
-    if last_report is None:
+    if task.status().round.last_report is None:
         raise FedmeritError("No round was finished, so there is no model. The log says why.")
     gas = gas_by_phase(task)
     summary = {
         "task": task.address,
         "rounds": rounds,
-        "accuracy": _final_accuracy(task, store, last_report),
+        **headline(latest_measures(task, store)),
         "budget": books["budget"],
         "refunded": books["refunded"],
         "gas_per_round": gas.total() // rounds,
@@ -195,9 +194,3 @@ def _result(task: Task, store: Store, seconds: float) -> Result:
         "members": books["members"],
     }
     return Result(summary, gas, explain(task, store) if task.terms.closing_round else None)
-
-
-def _final_accuracy(task: Task, store: Store, last_report: str) -> float:
-    if cid := task.post_processing_report():
-        return store.document(PostReport, cid).after["accuracy"]
-    return store.document(Report, last_report).accuracy

@@ -38,11 +38,13 @@ class LocalData:
         encoded = hashlib.sha256(salt)
         for part in (self.rows.x, self.rows.y):
             encoded.update(np.ascontiguousarray(part).data)
+        # Which classes occur could give away one row, and no noise would cover it.
+        labels = np.unique(self.rows.y) if plan.data.classes and not plan.dp_sgd else ()
         return DataClaims(
             file_hash=hashlib.sha256(salt + self.digest).hexdigest(),
             encoded_hash=encoded.hexdigest(),
             rows=len(self.rows),
-            labels=tuple(plan.data.classes[index] for index in np.unique(self.rows.y)),
+            labels=tuple(plan.data.classes[index] for index in labels),
             provenance=self.provenance,
             preprocessing=plan.preprocessing,
         )

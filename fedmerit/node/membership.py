@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 
 from fedmerit.chain.sender import Sender
@@ -25,6 +26,8 @@ class Membership:
     """For this key's state in this task."""
     device: str = "cpu"
     reports_activations: bool = True
+    max_epsilon: float = inf
+    """The member's own cap, beside the spec's."""
 
     @cached_property
     def desk(self) -> Desk:

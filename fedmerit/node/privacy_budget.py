@@ -2,6 +2,7 @@
 
 import logging
 from functools import cached_property
+from math import inf
 
 from pydantic import Field
 
@@ -13,27 +14,34 @@ from fedmerit.errors import FedmeritError
 from fedmerit.home import write_private
 from fedmerit.node.membership import Membership
 from fedmerit.trainer.dp.accounting import claim_after, planned_updates
-from fedmerit.trainer.dp.admission import check_private_training
 
 log = logging.getLogger(__name__)
+
+
+class OverBudgetError(Exception):
+    pass
 
 
 class _Ledger(Document):
     updates: int = Field(ge=0)
 
 
-def check_budget(spec: Spec, rows: int, cap: float | None) -> None:
+def check_budget(spec: Spec, rows: int, cap: float) -> None:
     """Before joining: refuses a task in which this member could not train within its cap."""
     if spec.dp_sgd is None:
-        if cap is not None:
+        if cap < inf:
             raise FedmeritError(
                 "This task trains without DP-SGD, so nothing bounds what an update reveals, and "
                 "--max-epsilon forbids joining it. Ask the initiator for a task with [dp_sgd]."
             )
         return
-    check_private_training(spec)
+    if spec.pool and cap < inf:
+        raise FedmeritError(
+            "This task pools rows from each trainer for its validation set. They leave without "
+            "noise, so --max-epsilon forbids joining it. Ask the initiator for one without [pool]."
+        )
     first, last = (claim_after(spec, rows, updates) for updates in (1, planned_updates(spec)))
-    if cap is not None and first.epsilon > cap:
+    if first.epsilon > cap:
         raise FedmeritError(
             f"One update would spend an epsilon of {first.epsilon:.3g}, over --max-epsilon "
             f"{cap:g}. Ask the initiator for a smaller dp_sgd.epsilon, or use --role verify."
@@ -45,7 +53,7 @@ def check_budget(spec: Spec, rows: int, cap: float | None) -> None:
         last.epsilon,
         spec.dp_sgd.delta,
     )
-    if cap is not None and last.epsilon > cap:
+    if last.epsilon > cap:
         log.warning("That is over --max-epsilon %g, so this node will pass its later turns.", cap)
     if spec.dp_sgd.delta * rows >= 1:
         log.warning("That delta is not below 1 / %d rows, so the guarantee is weak.", rows)
@@ -58,12 +66,18 @@ class PrivacyBudget:
         assert membership.spec.dp_sgd
         self._membership, self._rows = membership, rows
         self._path = membership.folder / "privacy-spent.json"
-        self.limit = min(membership.spec.dp_sgd.epsilon, membership.max_epsilon or float("inf"))
+        self._limit = min(membership.spec.dp_sgd.epsilon, membership.max_epsilon)
 
     def next_claim(self) -> PrivacyClaim:
-        """What will have been spent with one more update."""
+        """What will have been spent with one more update, which may be refused as too much."""
         updates = max(self._recorded(), self._revealed_before_start)
-        return claim_after(self._membership.spec, self._rows, updates + 1)
+        claim = claim_after(self._membership.spec, self._rows, updates + 1)
+        if claim.epsilon > self._limit:
+            raise OverBudgetError(
+                f"another update would bring epsilon to {claim.epsilon:.3g}, over this member's "
+                f"limit of {self._limit:g}."
+            )
+        return claim
 
     def spend(self, claim: PrivacyClaim) -> None:
         write_private(self._path, _Ledger(updates=claim.updates).to_bytes())

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from math import inf
 from pathlib import Path
 
 from fedmerit.chain.sender import Sender
@@ -18,6 +19,7 @@ from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node, Watch, sole_node
 from fedmerit.node.membership import Membership, state_folder
+from fedmerit.node.privacy_budget import check_budget
 from fedmerit.store import Store
 from fedmerit.trainer.rehearsal import rehearse
 
@@ -37,6 +39,7 @@ def run_node(
     model_file: Path | None = None,
     provenance: str = "",
     share_rows: bool = False,
+    max_epsilon: float = inf,
     verifies: bool = True,
     watch: Watch = "sample",
     device: str = "cpu",
@@ -49,9 +52,11 @@ def run_node(
     spec = agreed_spec(task, store)
     admit(spec, model_file)
     check_model(spec)
-    rehearse(spec)
     data = LocalData.read(data_file, spec.data, provenance) if data_file else None
     data = data and data.with_sample(spec)
+    if data:
+        rehearse(spec)
+        check_budget(spec, len(data.rows), max_epsilon)
     if data and data.sample and not task.account(sender.address).id:
         notice = what_pooling_reveals(spec, len(data.sample), len(data.rows))
         if not share_rows:
@@ -66,7 +71,9 @@ def run_node(
         me = task.account(sender.address)
         stake = task.token.text(me.member.stake)
         log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
-        membership = Membership(task, sender, store, spec, data, folder, device, activations)
+        membership = Membership(
+            task, sender, store, spec, data, folder, device, activations, max_epsilon
+        )
         if confirmations is None:
             confirmations = 0 if task.chain.is_dev else _CONFIRMATIONS
         Node(membership, watch, confirmations, enter).run()

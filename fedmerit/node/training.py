@@ -15,6 +15,7 @@ from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import data_claims
 from fedmerit.node.membership import Membership
 from fedmerit.node.outbox import Outbox, Pending
+from fedmerit.node.privacy_budget import OverBudgetError, PrivacyBudget
 from fedmerit.protocol.closing import activations_to_report
 from fedmerit.trainer import train
 
@@ -26,6 +27,7 @@ class Trainer:
         self._membership = membership
         self._data = data
         self._outbox = Outbox(membership.folder)
+        self._budget = membership.spec.dp_sgd and PrivacyBudget(membership, len(data.rows))
 
     def commit(self, at: Round, me: Account) -> Call:
         pending = self._outbox.pending(at.number)
@@ -80,11 +82,12 @@ class Trainer:
 
     def _update(self, at: Round, me: Account, model: Tensors) -> bytes:
         membership = self._membership
-        log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
         spec = membership.spec
         try:
+            privacy = self._budget.next_claim() if self._budget else None
+            log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
             trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)
-        except UsersCodeError as error:
+        except (OverBudgetError, UsersCodeError) as error:
             log.error("Round %d: passing, since %s", at.number, error)
             return b""
         claims = UpdateClaims(
@@ -94,7 +97,10 @@ class Trainer:
             training=spec.training,
             data_hash=self._data_hash,
             code_hash=code_hash(),
+            privacy=privacy,
         )
+        if self._budget and privacy:
+            self._budget.spend(privacy)  # before the update is saved, so no crash loses the count
         return update_to_bytes(trained, claims)
 
     def _commitment(self, pending: Pending) -> bytes:

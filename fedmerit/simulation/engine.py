@@ -51,7 +51,7 @@ class Simulated:
     ledger: Ledger
     model: Tensors
     model_cid: str
-    accuracy: float
+    measures: dict[str, float]
     """Of the final model, on the validation set."""
     traces: dict[int, Score]
     """Each member's score in the closing round, if there was one."""
@@ -87,9 +87,9 @@ def simulate(
         on_round(report, task.model)
         if report.last:
             break
-    accuracy = task.post_process().after["accuracy"] if spec.post_processing else report.accuracy
+    measures = task.post_process().after if spec.post_processing else report.measures
     traced = task.close(test) if spec.ctfl else ()
-    return Simulated(spec, task.ledger, task.model, task.model_cid, accuracy, task.traces, traced)
+    return Simulated(spec, task.ledger, task.model, task.model_cid, measures, task.traces, traced)
 
 
 class _Task:

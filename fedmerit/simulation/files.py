@@ -9,6 +9,7 @@ from typing import Any
 
 from fedmerit.data.load import load_rows
 from fedmerit.documents.export import ExportedModel
+from fedmerit.documents.measures import headline, in_words
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.tensors import Tensors
@@ -66,7 +67,7 @@ def simulate_files(
         log.info("Saved the model in %s.", out)
     return {
         "rounds": ledger.finished_rounds,
-        "accuracy": result.accuracy,
+        **headline(result.measures),
         "budget": TOKEN.text(ledger.terms.budget),
         "refunded": TOKEN.text(ledger.refund()),
         "seconds_per_round": round(seconds / ledger.finished_rounds, 3),
@@ -89,4 +90,4 @@ def _narrate(names: Sequence[str], rounds: int, report: Report, _: Tensors) -> N
         if entry.left_out:
             name, reason = names[entry.member - 1], entry.left_out.reason
             log.warning("Round %d: left out %s: %s", report.round, name, reason)
-    log.info("Round %d of %d: accuracy %.1f%%.", report.round, rounds, 100 * report.accuracy)
+    log.info("Round %d of %d: %s.", report.round, rounds, in_words(report.measures))

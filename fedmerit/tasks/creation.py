@@ -23,7 +23,6 @@ from fedmerit.store.store import MAX_ROWS_BYTES, Store
 from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.readers import check_readers
 from fedmerit.tasks.sealing import seal
-from fedmerit.trainer.dp.admission import check_private_training
 from fedmerit.trainer.post.registry import method_of
 from fedmerit.trainer.rehearsal import rehearse
 
@@ -45,7 +44,6 @@ class Draft:
         plan = pinned(plan, folder)
         check_model(plan)
         rehearse(plan)
-        check_private_training(plan)
         start = Start.read(folder / plan.continue_from, plan) if plan.continue_from else None
         test = _read_rows(folder / plan.test, plan) if plan.test else None
         tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None

@@ -9,6 +9,7 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.types import Ballot, Claim, Ending, Kind, Outcome, Phase, words
 from fedmerit.chain.waiting import ENDINGS, Names, describe_stop, title_of
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.measures import in_words
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.trace_report import TraceReport
@@ -24,6 +25,7 @@ _OUTCOMES = {
 }
 _POST_MEASURES = {
     "accuracy": ".1%",
+    "rmse": ".6g",
     "loss": ".4f",
     "demographic_parity_difference": ".3f",
     "equal_opportunity_difference": ".3f",
@@ -115,7 +117,7 @@ class Narrator:
                 result = f"traced the rows of {len(report.entries)} members"
             else:
                 report = self._store.document(Report, cid)
-                result = f"validation accuracy {report.accuracy:.1%}, loss {report.loss:.4f}"
+                result = f"validation {in_words(report.measures)}"
         except PrivateError:
             return " is final. Its report is private; a reader's --key shows it."
         except (UnavailableError, MalformedError) as error:

@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fedmerit.data.load import load_features, load_rows
+from fedmerit.data.load import load_features
 from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel, reading_export
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors, tensors_from_bytes
 from fedmerit.errors import FedmeritError, InputError
-from fedmerit.models import layout, predict_classes
+from fedmerit.models import layout
 from fedmerit.models.custom.admission import admit
 from fedmerit.models.inference import predictor_for
 
@@ -84,8 +84,3 @@ def _write_frame(frame: pd.DataFrame, path: Path) -> None:
     # Parquet holds one type in a column, and such a one may mix numbers with text.
     mixed = {name: "string" for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
     frame.astype(mixed).to_parquet(path, index=False)
-
-
-def accuracy(model: TrainedModel, path: Path) -> float:
-    rows = load_rows(path, model.spec.data)
-    return float((predict_classes(model.spec, model.tensors, rows.x) == rows.y).mean())

@@ -31,6 +31,9 @@ def suggest(
     if kind == "rules":
         return _RULES, *_rule_settings(validation_rows)
     training = _CONVOLUTIONAL.get(kind) or _dense_training(schema)
+    if schema.target:
+        # Holding a number back towards its mean only biases it: squared error punishes no sureness.
+        training = training.model_copy(update={"caution": 0.0})
     inputs = validation_rows * prod(schema.input_shape)
     cheap = kind not in _CONVOLUTIONAL and inputs <= _CHEAP_MEASUREMENT
     return Model(kind=kind), training, Scoring(evaluations=256 if cheap else 80), _ROUNDS

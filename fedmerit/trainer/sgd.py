@@ -53,13 +53,16 @@ def train(
     network, own = set_training(load_network(plan, model, device)), OwnTraining(plan)
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     inputs = Rows(network_inputs(plan, rows.x, device, judged=False), rows.y)
+    seed = [plan.seed, round_number, member]
     if plan.dp_sgd:
+        # Known dropout masks would let one row, by shifting the others' places, change them all.
+        seed = list(random_bytes(16))
         gradients = noised_gradients(plan, network, inputs, random_bytes)
     else:
         gradients = _gradients(
             network, parameters, inputs, batches, own.loss(rows) or _loss(plan, rows)
         )
-    with own.running([plan.seed, round_number, member]):
+    with own.running(seed):
         if own.has_step:
             own.take_steps(network, parameters, inputs, islice(batches, steps))
         elif optimizer := own.optimizer(parameters):

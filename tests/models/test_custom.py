@@ -12,7 +12,6 @@ from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Verdict
 from fedmerit.trainer import train
-from fedmerit.trainer.dp.admission import check_private_training
 from fedmerit.trainer.rehearsal import rehearse
 from tests.learning import make_inputs, make_rows, make_schema
 from tests.own_models import AWKWARD, BACKBONE, LINEAR, forward
@@ -29,7 +28,6 @@ def planned(tmp_path):
         task = revised(task, {"model.kind": "custom", "model.file": "net.py", **dict(changes)})
         task = pinned(task, tmp_path)
         rehearse(task)
-        check_private_training(task)
         return task
 
     return plan

@@ -64,7 +64,11 @@ def _gradient_of_each(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Full backward hook is firing")
         row_losses(plan, hooked(x), labels).sum().backward()  # type: ignore[no-untyped-call]
-    return [vars(parameter)["grad_sample"].reshape(len(rows), -1) for parameter in parameters]
+    # A custom model may have parameters that its forward pass leaves out.
+    return [
+        one.new_zeros(len(rows), one.numel()) if each is None else each.reshape(len(rows), -1)
+        for one, each in ((one, vars(one)["grad_sample"]) for one in parameters)
+    ]
 
 
 def _add_clipped(

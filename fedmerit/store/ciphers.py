@@ -72,8 +72,7 @@ class Secret:
 
     def delivery(self, cards: Iterable[str]) -> Delivery:
         copies = {
-            address_on(card): SealedBox(encryption_key_on(card)).encrypt(self._secret).hex()
-            for card in cards
+            address_on(card): _boxed(self._secret, encryption_key_on(card)).hex() for card in cards
         }
         return Delivery(public_key=self._public_key, copies=copies)
 
@@ -135,10 +134,17 @@ class Letterbox:
         self._holder = holder
 
     def encrypt(self, content: bytes) -> bytes:
-        return SealedBox(self._public_key).encrypt(content)
+        return _boxed(content, self._public_key)
 
     def decrypt(self, stored: bytes) -> bytes:
         return self._holder.unbox(stored)
 
     def stored_limit(self, max_bytes: int) -> int:
         return max_bytes + _BOX_BYTES
+
+
+def _boxed(content: bytes, key: PublicKey) -> bytes:
+    try:
+        return SealedBox(key).encrypt(content)
+    except CryptoError:
+        raise MalformedError(f"{bytes(key).hex()} is not a usable encryption key") from None

@@ -10,7 +10,7 @@ from fedmerit.chain.cards import card_of, encryption_key_on
 from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.types import ZERO, Application, Ending
-from fedmerit.documents.privacy import Envelope, address_on
+from fedmerit.documents.privacy import Delivery, Envelope, address_on
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.task_file import revised
 from fedmerit.errors import FedmeritError, InputError, MalformedError, PrivateError
@@ -19,7 +19,7 @@ from fedmerit.store.ciphers import Secret
 from fedmerit.store.keyring import Keyring
 from fedmerit.tasks.readers import check_readers
 from tests.federating import WALLET, funded
-from tests.learning import make_schema
+from tests.learning import cid, make_schema
 
 CARDS = [card_of(Account.from_key(bytes([n] * 32))) for n in range(1, 6)]
 
@@ -97,6 +97,13 @@ def test_nobody_joins_if_a_trainer_was_sent_the_judges_key(private):
     recreate(f, envelope.to_bytes())
     with pytest.raises(MalformedError, match="other readers than its spec names"):
         agreed_spec(f.task, f.store.opened(f.task, lambda: f.senders[1].key))
+
+
+def test_a_sample_is_not_sealed_to_a_key_that_anyone_could_open():
+    weak = Delivery(public_key="00" * 32, copies={})
+    keys = Keyring.received(Envelope(spec=cid(1), common=weak, judges=weak), None)
+    with pytest.raises(MalformedError, match="not a usable encryption key"):
+        keys.samples.encrypt(b"rows")
 
 
 def test_nobody_joins_a_task_that_only_says_that_it_is_private(private):

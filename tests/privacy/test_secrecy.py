@@ -95,8 +95,7 @@ def readable(stored, keys):
 
 def numbers_in(content, values):
     """How many of these floats occur in it."""
-    windows = {content[at : at + 4] for at in range(len(content))}
-    return sum(value.tobytes() in windows for value in np.unique(values.astype(np.float32)))
+    return sum(value.tobytes() in content for value in np.unique(values.astype(np.float32)))
 
 
 def chain_bytes(f):

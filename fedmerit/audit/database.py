@@ -22,6 +22,7 @@ NEEDS_OF_TABLE: dict[str, Need] = {
     "entries": "report",
     "member_claims": "claims",
     "claimed_labels": "claims",
+    "claimed_mapping": "claims",
     "claimed_steps": "claims",
     "update_claims": "update",
     "claimed_training": "update",

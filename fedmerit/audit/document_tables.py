@@ -165,5 +165,7 @@ def _add_claims(database: Database, member: int, claims: MemberClaims) -> None:
     database.add("member_claims", member, claims.version, claims.code_hash, *about)
     for label in data.labels if data else ():
         database.add("claimed_labels", member, label)
+    for position, step in enumerate(data.mapping if data else (), start=1):
+        database.add("claimed_mapping", member, position, step)
     for position, step in enumerate(data.preprocessing if data else (), start=1):
         database.add("claimed_steps", member, position, step)

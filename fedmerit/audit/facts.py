@@ -124,6 +124,7 @@ def _party(
         **{key: getattr(claims, key, None) for key in ("version", "code_hash")},
         **{k: getattr(data, k, None) for k in ("file_hash", "encoded_hash", "rows", "provenance")},
         "labels": data.labels if data else (),
+        "mapping": data.mapping if data else (),
         "turns": states.total(),
         "included": states["included"],
         "passed_over": states["passed over"],

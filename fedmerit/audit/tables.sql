@@ -61,6 +61,7 @@ CREATE TABLE member_claims (
   file_hash TEXT, encoded_hash TEXT, rows INT, provenance TEXT
 );
 CREATE TABLE claimed_labels (member INT, label TEXT);
+CREATE TABLE claimed_mapping (member INT, position INT, step TEXT, PRIMARY KEY (member, position));
 CREATE TABLE claimed_steps (member INT, position INT, step TEXT, PRIMARY KEY (member, position));
 CREATE TABLE update_claims (
   round INT, member INT, cid TEXT, claimed_round INT, claimed_member INT,

@@ -23,17 +23,10 @@ if TYPE_CHECKING:
 _WIDTH = 100
 
 
-def _read_map(_context: click.Context, _option: click.Parameter, path: Path | None) -> SiteMap:
-    from fedmerit.documents.site_map import SiteMap
-
-    return SiteMap.read(path)
-
-
 map_option = click.option(
     "--map",
-    "site",
+    "map_file",
     type=options.INPUT,
-    callback=_read_map,
     metavar="FILE",
     help="A site.toml that renames your columns and values, and converts units.",
 )
@@ -47,7 +40,7 @@ maps_option = click.option(
 )
 
 
-def maps_of(files: Sequence[Path], pairs: Sequence[tuple[Path, Path]]) -> list[SiteMap]:
+def maps_of(files: Sequence[Path], pairs: Sequence[tuple[Path, Path]]) -> dict[Path, SiteMap]:
     """One for each file, from what `maps_option` gives."""
     from fedmerit.documents.site_map import SiteMap
 
@@ -61,7 +54,7 @@ def maps_of(files: Sequence[Path], pairs: Sequence[tuple[Path, Path]]) -> list[S
         if file.resolve() in paths:
             raise InputError(f"--map names {file} twice. Put all its changes in one map file.")
         paths[file.resolve()] = path
-    return [SiteMap.read(paths.get(member)) for member in members]
+    return {file: SiteMap.read(paths.get(file.resolve())) for file in files}
 
 
 @click.group()
@@ -75,15 +68,18 @@ def data() -> None:
 @map_option
 @options.as_json
 @with_settings("key", "rpc", "ipfs")
-def check(settings: Settings, address: str, file: Path, site: SiteMap, as_json: bool) -> None:
+def check(
+    settings: Settings, address: str, file: Path, map_file: Path | None, as_json: bool
+) -> None:
     """Say how FILE fits a task, and what would leave this machine. It publishes nothing.
 
     TASK is an address, an invite, or a task file that ends in .toml.
     """
     plan = _plan(settings, address)
+    from fedmerit.documents.site_map import SiteMap
     from fedmerit.tasks.data_check import check_data
 
-    result = check_data(plan, file, site)
+    result = check_data(plan, file, SiteMap.read(map_file))
     if as_json:
         print_json(result)
     else:

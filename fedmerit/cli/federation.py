@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.data import maps_of, maps_option
 from fedmerit.cli.explain import print_explanation
 from fedmerit.cli.output import print_json, print_pay, rounded
 
@@ -51,6 +52,7 @@ def demo(
 @click.command()
 @click.argument("task_file", type=options.INPUT)
 @click.argument("files", type=options.INPUT, nargs=-1, required=True)
+@maps_option
 @options.rounds
 @options.export_to
 @options.device
@@ -58,6 +60,7 @@ def demo(
 def run(
     task_file: Path,
     files: tuple[Path, ...],
+    maps: tuple[tuple[Path, Path], ...],
     rounds: int | None,
     out: Path | None,
     device: str,
@@ -72,10 +75,11 @@ def run(
     from fedmerit.federation.terms import one_machine
 
     plan = read_task_file(task_file, one_machine(len(files), rounds))
+    sites = maps_of(files, maps)
     preload()
     from fedmerit.federation.running import run_federation
 
-    result = run_federation(plan, task_file.parent, files, out, device)
+    result = run_federation(plan, task_file.parent, files, out, device, maps=sites)
     _print(result.summary, "the validation set", as_json)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.data import map_option
 from fedmerit.cli.output import print_csv, print_fields, print_json
 from fedmerit.cli.settings import Settings, with_settings
 
@@ -62,15 +63,22 @@ def onnx(folder: Path, model_file: Path | None, as_json: bool) -> None:
 @click.command()
 @click.argument("folder", metavar="DIR", type=options.INPUT)
 @click.argument("file", type=options.INPUT)
+@map_option
 @options.model_file
 @options.as_json
-def predict(folder: Path, file: Path, model_file: Path | None, as_json: bool) -> None:
-    """Print a prediction for each row of FILE, as CSV."""
+def predict(
+    folder: Path, file: Path, map_file: Path | None, model_file: Path | None, as_json: bool
+) -> None:
+    """Print a prediction for each row of FILE, or each image in a folder, as CSV."""
+    from fedmerit.data.folder import list_images
     from fedmerit.tasks.prediction import load_model
 
-    predictions = load_model(folder, model_file).predict(file)
+    predictions = load_model(folder, model_file, map_file).predict(file)
+    images = list(list_images(file).images) if file.is_dir() else None
     if as_json:
-        print_json({"predictions": predictions})
+        print_json({"predictions": predictions} | ({"files": images} if images else {}))
+    elif images:
+        print_csv(["file", "prediction"], zip(images, predictions, strict=True))
     else:
         print_csv(["prediction"], ([prediction] for prediction in predictions))
 

@@ -5,12 +5,14 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.data import maps_of, maps_option
 from fedmerit.cli.output import print_json, print_pay, rounded
 
 
 @click.command()
 @click.argument("task_file", type=options.INPUT)
 @click.argument("files", type=options.INPUT, nargs=-1, required=True)
+@maps_option
 @click.option(
     "--behave",
     multiple=True,
@@ -25,6 +27,7 @@ from fedmerit.cli.output import print_json, print_pay, rounded
 def simulate(
     task_file: Path,
     files: tuple[Path, ...],
+    maps: tuple[tuple[Path, Path], ...],
     behave: tuple[str, ...],
     rounds: int | None,
     out: Path | None,
@@ -41,9 +44,10 @@ def simulate(
     from fedmerit.federation.terms import one_machine
 
     plan = read_task_file(task_file, one_machine(len(files), rounds))
+    sites = maps_of(files, maps)
     from fedmerit.simulation.files import simulate_files
 
-    summary = simulate_files(plan, task_file.parent, files, behave, out, device)
+    summary = simulate_files(plan, task_file.parent, files, behave, out, device, maps=sites)
     if as_json:
         print_json(summary)
         return

@@ -46,7 +46,13 @@ def _chunks(request: Request, names: list[str], rows: int) -> Iterator[Table]:
     notation, start, size = Notation(), 0, 0
     with _reading(request), request.path.open("rb") as file:
         # As a dictionary, a long text that every row repeats is measured before it is copied.
-        parquet = ParquetFile(file, read_dictionary=names, pre_buffer=False, buffer_size=2**20)
+        parquet = ParquetFile(
+            file,
+            read_dictionary=names,
+            pre_buffer=False,
+            buffer_size=2**20,
+            page_checksum_verification=True,
+        )
         batch_size = CHUNK_CELLS // max(len(names), 1) + 1
         for batch in parquet.iter_batches(batch_size, columns=names, use_threads=False):
             size += sum(map(_text_bytes, batch.columns))

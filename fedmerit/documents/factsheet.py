@@ -91,6 +91,8 @@ class Party(Record):
     rows: int | None
     labels: tuple[str, ...]
     provenance: str | None
+    mapping: tuple[str, ...] = ()
+    """What its map file did, before the spec's preprocessing."""
     turns: int
     """Training rounds that it was seated in. The next four add up to it once all are over."""
     included: int

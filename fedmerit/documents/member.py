@@ -1,8 +1,15 @@
 """What a member claims about itself when it joins."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from fedmerit.documents.base import Cid, Digest, Document, Record
+
+MAX_MAP_STEPS = 1000
+MAX_MAP_STEP_LENGTH = 1000
+
+_MapStep = Annotated[str, Field(max_length=MAX_MAP_STEP_LENGTH)]
 
 
 class DataClaims(Record):
@@ -15,8 +22,10 @@ class DataClaims(Record):
     labels: tuple[str, ...]
     """The classes that occur. Empty for a numeric target, and under DP-SGD."""
     provenance: str = Field(max_length=2000)
+    mapping: tuple[_MapStep, ...] = Field((), max_length=MAX_MAP_STEPS)
+    """The member's own steps, which bring its file into the task's terms."""
     preprocessing: tuple[str, ...]
-    """The steps from the file to the encoded rows, in order."""
+    """The steps from there to the encoded rows, in order."""
 
 
 class MemberClaims(Document):

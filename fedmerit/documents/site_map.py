@@ -7,11 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedmerit.documents.base import Document, Record
+from fedmerit.documents.member import MAX_MAP_STEP_LENGTH, MAX_MAP_STEPS
 from fedmerit.documents.schema import in_brief, in_quotes, name_key, refuse_repeats, value_key
 from fedmerit.documents.task_file import read_toml, validated
-
-MAX_STEPS = 1000
-MAX_STEP_LENGTH = 1000
 
 _Text = Annotated[
     str,
@@ -67,7 +65,7 @@ class SiteMap(Document):
             steps.append(f"Column {in_quotes(name)}: replace {in_brief(old)} by {in_brief(new)}.")
         for name, unit in sorted(self.units.items()):
             steps.append(f"Column {in_quotes(name)}: multiply by {unit.times}, add {unit.plus}.")
-        return tuple(step[:MAX_STEP_LENGTH] for step in steps)
+        return tuple(step[:MAX_MAP_STEP_LENGTH] for step in steps)
 
     @model_validator(mode="after")
     def _says_each_thing_once(self) -> Self:
@@ -75,8 +73,8 @@ class SiteMap(Document):
             refuse_repeats((name_key(name), name) for name in names)
         for values in self.values.values():
             refuse_repeats((value_key(value), value) for value in values)
-        if (count := len(self.steps)) > MAX_STEPS:
-            raise ValueError(f"the map has {count:,} entries, and the limit is {MAX_STEPS:,}")
+        if (count := len(self.steps)) > MAX_MAP_STEPS:
+            raise ValueError(f"the map has {count:,} entries, and the limit is {MAX_MAP_STEPS:,}")
         return self
 
 

@@ -4,7 +4,7 @@ import logging
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from fedmerit.chain.waiting import Commentary
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import Network, bring_up, devnet, provision
 from fedmerit.documents.measures import headline
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.spec import TaskFile
 from fedmerit.errors import FedmeritError
 from fedmerit.federation.cast import Cast
@@ -73,6 +74,7 @@ def run_federation(
     out: Path | None = None,
     device: str = "cpu",
     on_event: Callable[[Event], None] = lambda event: None,
+    maps: Mapping[Path, SiteMap] | None = None,
 ) -> Result:
     """`folder` is where the task file lies. Every file is read before anything is started."""
     preload()
@@ -80,7 +82,11 @@ def run_federation(
     check_predicates(plan.predicates or (), "The task file")
     cast = Cast.new(plan, len(files))
     draft = Draft.read(cast.plan, folder)
-    data = [LocalData.read(file, plan.data).with_sample(plan) for file in files]
+    sites = [(maps or {}).get(file, NO_MAP) for file in files]
+    data = [
+        LocalData.read(file, plan.data, site=site).with_sample(plan)
+        for file, site in zip(files, sites, strict=True)
+    ]
     members = list(map(_Member, member_names(files), cast.trainers, data))
     members += [_Member(f"verifier {n}", key, None) for n, key in enumerate(cast.verifiers, 1)]
     if out:

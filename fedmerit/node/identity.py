@@ -12,6 +12,7 @@ from fedmerit.data.pooling import split_for_pool
 from fedmerit.documents.member import DataClaims
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.spec import Plan
 
 
@@ -25,10 +26,14 @@ class LocalData:
     provenance: str = ""
     sample: Rows | None = None
     """What it gives to a pooled validation set. These are not among `rows`."""
+    site: SiteMap = NO_MAP
 
     @classmethod
-    def read(cls, path: Path, schema: Schema, provenance: str = "") -> Self:
-        return cls(path, load_rows(path, schema), file_digest(path), provenance)
+    def read(cls, path: Path, schema: Schema, provenance: str = "", site: SiteMap = NO_MAP) -> Self:
+        rows, digest = load_rows(path, schema, site), file_digest(path)
+        if site.steps:  # with another map, the same file is other data
+            digest = hashlib.sha256(digest + site.to_bytes()).digest()
+        return cls(path, rows, digest, provenance, site=site)
 
     def with_sample(self, plan: Plan) -> Self:
         kept, sample = split_for_pool(plan, self.rows, self.path)
@@ -46,5 +51,6 @@ class LocalData:
             rows=len(self.rows),
             labels=tuple(plan.data.classes[index] for index in labels),
             provenance=self.provenance,
+            mapping=self.site.steps,
             preprocessing=plan.preprocessing,
         )

@@ -133,5 +133,5 @@ def _require_same_data(task: Task, member: int, data: LocalData | None, data_has
         raise InputError("This key joined only to verify. Leave out --data.")
     raise InputError(
         f"{data.path} is not the file that this key joined with: its hash differs from the one on "
-        "chain. Give the original file, or use another key."
+        "chain. Give the original file, with the same --map or none as then, or use another key."
     )

@@ -9,6 +9,7 @@ from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
 from fedmerit.data.pooling import what_pooling_reveals
 from fedmerit.documents.ctfl import Ctfl
+from fedmerit.documents.site_map import SiteMap
 from fedmerit.errors import InputError
 from fedmerit.home import home
 from fedmerit.ipfs.kubo import Kubo
@@ -36,6 +37,7 @@ def run_node(
     *,
     name: str,
     data_file: Path | None,
+    map_file: Path | None = None,
     model_file: Path | None = None,
     provenance: str = "",
     share_rows: bool = False,
@@ -48,11 +50,12 @@ def run_node(
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
+    site = SiteMap.read(map_file)
     store = Store(ipfs, keep=True).opened(task, lambda: sender.key)
     spec = agreed_spec(task, store)
     admit(spec, model_file)
     check_model(spec)
-    data = LocalData.read(data_file, spec.data, provenance) if data_file else None
+    data = LocalData.read(data_file, spec.data, provenance, site) if data_file else None
     data = data and data.with_sample(spec)
     if data:
         rehearse(spec)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from fedmerit.data.load import load_rows
 from fedmerit.documents.export import ExportedModel
 from fedmerit.documents.measures import headline, in_words
 from fedmerit.documents.report import Report
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.spec import TaskFile
 from fedmerit.documents.tensors import Tensors
 from fedmerit.federation.names import member_names
@@ -32,13 +33,18 @@ def simulate_files(
     behave: Sequence[str] = (),
     out: Path | None = None,
     device: str = "cpu",
+    maps: Mapping[Path, SiteMap] | None = None,
 ) -> dict[str, Any]:
     """What `simulate --json` prints. `folder` is where the task file lies."""
     check_device(device)
     behaviours, names = read_behaviours(behave, len(files)), member_names(files)
     draft = Draft.read(plan, folder)
     members = [
-        Member(names[at], load_rows(file, plan.data), behaviours.get(at))
+        Member(
+            names[at],
+            load_rows(file, plan.data, (maps or {}).get(file, NO_MAP)),
+            behaviours.get(at),
+        )
         for at, file in enumerate(files)
     ]
     if out:

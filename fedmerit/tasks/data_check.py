@@ -8,6 +8,7 @@ import numpy as np
 
 from fedmerit.data.findings import ColumnFindings
 from fedmerit.data.load import examine
+from fedmerit.data.pooling import split_for_pool
 from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.spec import Plan
 from fedmerit.tasks.disclosure import disclosures
@@ -18,6 +19,7 @@ _MOST_SHOWN = 20
 def check_data(plan: Plan, path: Path, site: SiteMap = NO_MAP) -> dict[str, Any]:
     """What `data check --json` prints. A file that a node would refuse is refused here too."""
     rows, findings = examine(path, plan.data, site)
+    split_for_pool(plan, rows, path)  # refuses a file that the pool would empty
     classes = plan.data.classes
     counts = np.bincount(rows.y, minlength=len(classes)).tolist() if classes else []
     return {

@@ -24,11 +24,12 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
         _ANYONE,
         "Your address, name, roles, public key and stake, and a salted hash of your file.",
     )
-    classes = "" if plan.data.target else ", the classes that occur"
+    trained_on = rows - plan.pool.count(rows) if plan.pool else rows
+    classes = "" if plan.data.target or plan.dp_sgd else ", the classes that occur"
     yield Disclosure(
         "claims",
         members,
-        f"The number of rows ({rows:,}){classes}, the text of --provenance, salted hashes of the "
+        f"The number of rows that you train on ({trained_on:,}){classes}, the text of --provenance, salted hashes of the "
         "file and of the encoded rows, and fedmerit's version and code hash.",
     )
     if site.steps:
@@ -38,7 +39,7 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
             "pooled rows",
             judges,
             f"{plan.pool.count(rows):,} of your rows, with their labels, for the validation set. "
-            "They are encoded, which anyone who can read them can undo.",
+            "They are encoded, which a reader can undo. `node run` asks for --share-rows first.",
         )
     yield Disclosure("updates", members, _updates(plan))
     if plan.ctfl:
@@ -53,7 +54,7 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
     yield Disclosure(
         "transactions",
         _ANYONE,
-        "When you act, the CIDs of what you publish, your votes, and your scores and pay.",
+        "When you act, the CIDs of what you publish, your votes and challenges, and your scores and pay.",
     )
     yield Disclosure(
         "network",
@@ -67,7 +68,8 @@ def _updates(plan: Plan) -> str:
     if plan.dp_sgd:
         return (
             f"{start}. DP-SGD holds them together to an epsilon of {plan.dp_sgd.epsilon:g} at a "
-            f"delta of {plan.dp_sgd.delta:g} for each row. That covers nothing else in this list."
+            f"delta of {plan.dp_sgd.delta:g} for each row, and each states its noise and the epsilon "
+            "spent. That bound covers nothing else in this list."
         )
     return f"{start}, with no noise. Weights can reveal rows that they were trained on."
 

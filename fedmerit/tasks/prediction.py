@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from fedmerit.data.load import load_features
 from fedmerit.documents.export import WEIGHTS_FILE, ExportedModel, reading_export
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors, tensors_from_bytes
 from fedmerit.errors import FedmeritError, InputError
@@ -22,14 +23,19 @@ from fedmerit.models.inference import predictor_for
 Data = str | Path | pd.DataFrame
 
 
-def load_model(folder: str | Path, model_file: str | Path | None = None) -> "TrainedModel":
-    """The model that `model export` wrote. A custom one needs your copy of its Python file."""
+def load_model(
+    folder: str | Path, model_file: str | Path | None = None, map_file: str | Path | None = None
+) -> "TrainedModel":
+    """The model that `model export` wrote. A custom one needs your copy of its Python file.
+
+    With `map_file`, it reads all data through that site.toml.
+    """
     folder = Path(folder)
     spec = ExportedModel.read(folder).spec
     admit(spec, None if model_file is None else Path(model_file))
     with reading_export(folder):
         tensors = tensors_from_bytes((folder / WEIGHTS_FILE).read_bytes(), layout(spec))
-    return TrainedModel(spec, tensors)
+    return TrainedModel(spec, tensors, SiteMap.read(None if map_file is None else Path(map_file)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,6 +44,7 @@ class TrainedModel:
 
     spec: Spec
     tensors: Tensors
+    _site: SiteMap = NO_MAP
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -59,7 +66,7 @@ class TrainedModel:
     def encode(self, data: Data) -> NDArray[np.float32]:
         """What the network, and its ONNX file, take."""
         if not isinstance(data, pd.DataFrame):
-            return load_features(Path(data), self.spec.data)
+            return load_features(Path(data), self.spec.data, self._site)
         # Through a file, so that a frame is read by the very rules that training used.
         with TemporaryDirectory(prefix="fedmerit-") as folder:
             path = Path(folder) / "frame.parquet"

@@ -43,7 +43,8 @@ def _features(
     blueprint: Blueprint, x: NDArray[np.float32], device: str, dtype: torch.dtype
 ) -> NDArray[np.float32]:
     assert blueprint.backbone is not None
-    log.info("Running the backbone on %d rows, once.", len(x))
+    if len(x) > len(blueprint.trial_rows):
+        log.info("Running the backbone on %d rows, once.", len(x))
     forbid_tf32()
     features = np.empty((len(x), *blueprint.trial_inputs.shape[1:]), np.float32)
     size = max(1, _INPUTS_PER_BATCH // prod(x.shape[1:]))

@@ -1,0 +1,92 @@
+"""`fedmerit.load_model`, and ONNX against onnxruntime."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import fedmerit
+from fedmerit.data.load import load_rows
+from fedmerit.documents.export import ExportedModel
+from fedmerit.documents.spec import TaskFile
+from fedmerit.errors import InputError
+from fedmerit.models import first_model
+from fedmerit.models.custom.admission import pinned
+from fedmerit.tasks.creation import spec_of
+from fedmerit.tasks.export import export_onnx, write_model
+from fedmerit.trainer import train
+from tests.own_models import AWKWARD
+
+COLUMNS = [
+    {"name": "age", "mean": 50, "scale": 20},
+    {"name": "ward", "categories": ["1", "2", "east"]},
+]
+CLASSES = {"label": "risk", "classes": ["low", "high"], "columns": COLUMNS}
+TARGET = {"label": "days", "target": {"mean": 100, "scale": 40}, "columns": COLUMNS}
+OWN = AWKWARD + "def backbone(inputs): return nn.Linear(*inputs, 5)"
+
+
+@pytest.fixture
+def frame():
+    generator = np.random.default_rng(0)
+    age = generator.uniform(20, 80, 300).round()
+    ward = pd.Series(generator.choice(np.array([1, 2, "east", None], object), 300), dtype=object)
+    risk = np.where(age > 50, "high", "low")
+    return pd.DataFrame({"Ward ": ward, "age": age, "risk": risk, "days": 2 * age})
+
+
+@pytest.fixture
+def exported(tmp_path, frame):
+    def export(model, data=CLASSES):
+        frame.to_csv(tmp_path / "rows.csv", index=False)
+        (tmp_path / "net.py").write_text(OWN)
+        plan = pinned(TaskFile(name="test", validation="", model=model, data=data), tmp_path)
+        rows = load_rows(tmp_path / "rows.csv", plan.data)
+        spec = spec_of(plan, rows, None)[0]
+        about = ExportedModel(
+            chain_id=None, task=None, finished_rounds=1, model=spec.first_model, spec=spec
+        )
+        write_model(about, train(spec, first_model(spec, rows), rows, 1, 1), tmp_path / "model")
+        return tmp_path / "model"
+
+    return export
+
+
+def test_a_frame_is_predicted_as_its_file_is(exported, frame, tmp_path):
+    model = fedmerit.load_model(str(exported({"kind": "linear"})))
+    np.testing.assert_array_equal(model.encode(frame), model.encode(tmp_path / "rows.csv"))
+    assert (model.predict(frame) == frame["risk"]).mean() > 0.9
+    likeliest = np.array(model.classes)[model.probabilities(frame).argmax(axis=1)]
+    assert likeliest.tolist() == model.predict(frame)
+    assert len(model.predict(frame[["age", "Ward "]].reindex([0, -1, 1]))) == 3
+    with pytest.raises(InputError, match=r"The DataFrame.*'age'"):
+        model.predict(frame.drop(columns="age"))
+
+
+def run_onnx(folder, frame, model_file=None):
+    session = onnxruntime.InferenceSession(export_onnx(folder, model_file))
+    model = fedmerit.load_model(folder, model_file)
+    data = json.loads(session.get_modelmeta().custom_metadata_map["fedmerit.data"])
+    assert data["label"] == model.spec.data.label
+    (outputs,), (one,) = (
+        session.run(None, {"inputs": model.encode(x)}) for x in (frame, frame[:1])
+    )
+    np.testing.assert_allclose(one, outputs[:1], atol=1e-4)
+    return model, outputs
+
+
+def test_onnx_gives_the_rule_models_own_probabilities(exported, frame):
+    model, outputs = run_onnx(exported({"kind": "rules", "hidden": [8, 4]}), frame)
+    assert len(np.unique(outputs, axis=0)) > 2
+    log_odds = np.diff(np.log(model.probabilities(frame)))
+    np.testing.assert_allclose(np.diff(outputs), log_odds, atol=1e-4)
+
+
+def test_onnx_holds_a_custom_models_backbone_and_gives_the_labels_unit(exported, frame, tmp_path):
+    folder = exported({"kind": "custom", "file": "net.py"}, TARGET)
+    model, outputs = run_onnx(folder, frame, tmp_path / "net.py")
+    np.testing.assert_allclose(outputs[:, 0], model.predict(frame), rtol=1e-4)
+    assert np.abs(outputs[:, 0] - frame["days"]).mean() < 20
+    assert str(tmp_path).encode() not in (folder / "model.onnx").read_bytes()

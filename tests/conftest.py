@@ -14,6 +14,8 @@ from tests.federating import Federation
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime is imported
+
 TOOL_SETTINGS = {"FEDMERIT_ANVIL", "FEDMERIT_GANACHE", "FEDMERIT_KUBO"}
 
 

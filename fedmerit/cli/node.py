@@ -27,7 +27,7 @@ def node() -> None:
     required=True,
     help="The task's address, or an invite file.",
 )
-@click.option("--data", type=options.INPUT, help="Your rows. They never leave this process.")
+@click.option("--data", type=options.INPUT, help="Your rows. None leaves without --share-rows.")
 @click.option("--name", help="What others see.  [default: the key's name]")
 @click.option(
     "--role",
@@ -56,6 +56,12 @@ def node() -> None:
     metavar="E",
     help="Join only a task with DP-SGD, and pass turns rather than spend more than this.",
 )
+@click.option(
+    "--share-rows",
+    is_flag=True,
+    help="Agree to give the task's share of your rows, if it pools its validation set.",
+)
+@options.model_file
 @options.confirmations
 @options.device
 @with_settings("key", "rpc", "ipfs", "factory")

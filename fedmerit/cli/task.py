@@ -32,6 +32,14 @@ def task() -> None:
     help="Whether the label is a number or a class.  [default: what its values suggest]",
 )
 @options.model_kind
+@options.model_file
+@click.option(
+    "--continue-from",
+    "earlier",
+    type=options.INPUT,
+    metavar="DIR",
+    help="Start from this exported model, with its settings and preprocessing.",
+)
 @click.option("--test", type=options.INPUT, help="Rule model only: a test set to seal.")
 @click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
@@ -40,16 +48,28 @@ def init(
     label: str | None,
     regression: bool | None,
     kind: str | None,
+    model_file: Path | None,
+    earlier: Path | None,
     test: Path | None,
     out: Path,
     force: bool,
 ) -> None:
     """Write a task file that works unedited, from a validation set."""
-    if label is None and validation.suffix.lower() != ".npz":
+    if earlier and (label or kind or test or regression is not None):
+        raise click.UsageError(
+            "--continue-from takes the label and the model from the earlier task. Give it no other "
+            "option for them, except --model-file."
+        )
+    if not earlier and label is None and validation.suffix.lower() != ".npz":
         raise click.UsageError("Name the column to predict with --label.")
-    from fedmerit.tasks.drafting import draft_task, write_task_file
+    from fedmerit.tasks.drafting import draft_continuation, draft_task, write_task_file
 
-    drafted = draft_task(validation, label or "y", kind, out.parent, test, regression)
+    if earlier:
+        drafted = draft_continuation(validation, earlier, out.parent, model_file)
+    else:
+        drafted = draft_task(
+            validation, label or "y", kind, out.parent, test, regression, model_file
+        )
     write_task_file(drafted, out, force)
     files = " ".join(name + validation.suffix for name in "abc")
     log.info("Wrote %s. Next, with a file for each member: fedmerit run %s %s", out, out, files)
@@ -59,6 +79,7 @@ def init(
 @click.argument("task_file", type=options.INPUT)
 @click.option("--budget", type=options.AMOUNT, help="Instead of money.budget.")
 @click.option("--members", type=int, metavar="N", help="Instead of members.count.")
+@click.option("--continue-from", "earlier", metavar="TASK", help="Start from its latest model.")
 @options.rounds
 @options.as_json
 @with_settings("key", "rpc", "ipfs", "factory", "token")
@@ -67,6 +88,7 @@ def create(
     task_file: Path,
     budget: Decimal | None,
     members: int | None,
+    earlier: str | None,
     rounds: int | None,
     as_json: bool,
 ) -> None:
@@ -79,9 +101,14 @@ def create(
     from fedmerit.audit.custom import check_predicates
     from fedmerit.tasks import costs, safety
     from fedmerit.tasks.creation import Draft, create_task
+    from fedmerit.tasks.succession import draft_after
 
     check_predicates(plan.predicates or (), str(task_file))
-    draft = Draft.read(plan, task_file.parent)
+    if earlier:
+        source = settings.task(earlier)
+        draft = draft_after(source, settings.store_of(source), plan, task_file.parent)
+    else:
+        draft = Draft.read(plan, task_file.parent)
     created = create_task(draft, settings.sender(), factory, token, store)
     log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))
     for warning in safety.warnings(plan):
@@ -89,9 +116,10 @@ def create(
     estimate = costs.priced_estimate(created)
     log.info("%s", costs.describe_estimate(estimate))
     log.info(
-        "Next, for each of %d members: fedmerit node run --task %s --key NAME --data FILE",
+        "Next, for each of %d members: fedmerit node run --task %s --key NAME --data FILE%s",
         plan.members.count,
         created.address,
+        " --model-file FILE" if plan.model.file else "",
     )
     log.info("For members on other machines: fedmerit task invite %s", created.address)
     if plan.test:

@@ -42,6 +42,12 @@ class Start:
                     f"The model in {path} is a private task's, and this task would publish it. Add "
                     f"a [privacy] section, or to publish it, continue from {path / WEIGHTS_FILE}."
                 )
+            if earlier.spec.privacy and not plan.privacy:
+                raise InputError(
+                    f"The model in {path} is a private task's, and this task would publish it to "
+                    "anyone. Add [privacy]. To publish it on purpose, name an export's "
+                    f"{WEIGHTS_FILE}."
+                )
             origin = earlier.model_dump(include=set(Lineage.model_fields))
             path /= WEIGHTS_FILE
         model = _weights(path, plan)

@@ -97,7 +97,7 @@ def draft_continuation(
         model=spec.model.model_copy(update={"file": file, "file_hash": None, "frozen_hash": None}),
         rounds=Rounds(count=spec.rounds.count),
     )
-    _check_model(task, folder)
+    _check_model(task.model_copy(update={"privacy": spec.privacy}), folder)
     if spec.privacy or spec.dp_sgd:
         log.warning("The earlier task's [privacy] and [dp_sgd] are not carried over. Add them.")
     return task

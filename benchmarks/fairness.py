@@ -63,7 +63,8 @@ def data_of(files, model, seed):
                 np.savez(paths[-1], x=images["x"][rows], y=images["y"][rows])
         changes = {"seed": seed, "rounds.count": ROUNDS, "scoring.evaluations": EVALUATIONS}
         plan = revised(draft_task(paths[0], label, kind, folder), changes | {"model.hidden": [32]})
-        return plan, *(load_rows(path, plan.data) for path in paths)
+        validation, pool, test = (load_rows(path, plan.data) for path in paths)
+        return plan.settled(validation.y), validation, pool, test
 
 
 def shares_of(setting, members=MEMBERS):

@@ -1,4 +1,4 @@
-"""How much a row of each class counts, in training and in the loss that is scored."""
+"""How common each class is, and how much its rows count in training and in the scored loss."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -25,7 +25,17 @@ def weights_in_order(schema: Schema, weights: ByClass) -> NDArray[np.float64]:
 
 
 def balanced(schema: Schema, labels: NDArray[np.int64]) -> dict[str, float]:
-    """Weights with which all classes count alike. One without rows counts as the rarest does."""
-    counts = np.bincount(labels, minlength=len(schema.classes))
-    weights = counts.max() / np.maximum(counts, counts[counts > 0].min())
+    """Weights with which all classes count alike."""
+    counts = _counts(schema, labels)
+    weights = counts.max() / counts
     return {name: float(f"{one:.4g}") for name, one in zip(schema.classes, weights, strict=True)}
+
+
+def shares(schema: Schema, labels: NDArray[np.int64]) -> tuple[float, ...]:
+    return tuple(float(f"{count / len(labels):.3g}") for count in _counts(schema, labels))
+
+
+def _counts(schema: Schema, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A class without rows counts as the rarest does."""
+    counts = np.bincount(labels, minlength=len(schema.classes))
+    return np.maximum(counts, counts[counts > 0].min())

@@ -63,6 +63,11 @@ class Training(Record):
         description="How far the model's outputs are held back towards the class frequencies. "
         "Where a model is too sure, a member with random labels earns by blurring it.",
     )
+    unskew: bool = Field(
+        True,
+        description="A member allows for how its own class frequencies differ from the task's, so "
+        "that it does not teach them to the model. The rule model always does, and DP-SGD never.",
+    )
     epochs: int = Field(
         5, ge=1, le=10_000, description="Passes over a member's rows in a round, up to max_steps."
     )

@@ -1,14 +1,20 @@
 """The spec: everything that members agree to."""
 
 from math import prod
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, model_validator
 
 from fedmerit.documents.base import Cid, Digest, Document
-from fedmerit.documents.class_weights import ByClass, ClassWeights, weights_in_order
+from fedmerit.documents.class_weights import (
+    ByClass,
+    ClassWeights,
+    balanced,
+    shares,
+    weights_in_order,
+)
 from fedmerit.documents.code import code_hash, installed_version
 from fedmerit.documents.ctfl import Ctfl
 from fedmerit.documents.dp_sgd import DpSgd
@@ -39,6 +45,11 @@ class Plan(Document):
         examples=["balanced"],
         description='How much a row counts in training and in the scores: "balanced" makes all '
         "classes of the validation set count alike, and { rare = 5 } sets weights by class.",
+    )
+    class_shares: tuple[Annotated[float, Field(ge=1e-12, le=1)], ...] | None = Field(
+        None,
+        description="How common each of data.classes is, for training.unskew. Unset, it is as in "
+        "the validation set.",
     )
     model: Model = Model()
     training: Training = Training()
@@ -85,6 +96,15 @@ class Plan(Document):
         reweighing = self.reweighing_step
         return (*self.data.steps, reweighing) if reweighing else self.data.steps
 
+    def settled(self, labels: NDArray[np.int64]) -> Self:
+        """With all that the validation set's labels decide filled in."""
+        found: dict[str, object] = {}
+        if self.class_weights == "balanced":
+            found["class_weights"] = balanced(self.data, labels)
+        if self.class_shares is None and self.data.classes:
+            found["class_shares"] = shares(self.data, labels)
+        return self.model_copy(update=found)
+
     def weights_by_class(self) -> NDArray[np.float64] | None:
         assert self.class_weights != "balanced", "a spec names the weights that balance"
         return weights_in_order(self.data, self.class_weights) if self.class_weights else None
@@ -105,6 +125,16 @@ class Plan(Document):
             raise ValueError(
                 f"{key} needs classes, and the label {self.data.label!r} is a number; change or "
                 "delete it"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _a_share_for_each_class(self) -> Self:
+        classes = len(self.data.classes)
+        if self.class_shares is not None and (len(self.class_shares) != classes or not classes):
+            raise ValueError(
+                f"class_shares has {len(self.class_shares)} numbers for {classes} classes; give "
+                "one for each of data.classes, or delete it"
             )
         return self
 

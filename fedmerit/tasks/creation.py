@@ -10,7 +10,6 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.terms import terms_of
 from fedmerit.chain.token import Token
 from fedmerit.data.load import load_rows
-from fedmerit.documents.class_weights import balanced
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan, Spec, TaskFile
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
@@ -62,8 +61,7 @@ def spec_of(
     keys: Keyring = PUBLIC,
 ) -> tuple[Spec, list[bytes]]:
     """The spec, and the content that it names, as that is stored."""
-    if plan.class_weights == "balanced":
-        plan = plan.model_copy(update={"class_weights": balanced(plan.data, validation.y)})
+    plan = plan.settled(validation.y)
     agreed = {key: getattr(plan, key) for key in Plan.model_fields}
     agreed["model"] = plan.model.model_copy(update={"file": None})
     first = start.model if start else first_model(plan, validation)

@@ -16,13 +16,13 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
 from fedmerit.models.custom.blueprint import set_training
 from fedmerit.models.custom.features import network_inputs
-from fedmerit.models.first import prior_outputs
 from fedmerit.models.registry import load_network, tensors_of
 from fedmerit.trainer.dp.gradients import noised_gradients
 from fedmerit.trainer.dp.randomness import RandomBytes
 from fedmerit.trainer.grafting import graft
 from fedmerit.trainer.loss import WeightedLoss
 from fedmerit.trainer.own import BatchLoss, OwnTraining, apply_gradients
+from fedmerit.trainer.priors import outputs_to_fit
 from fedmerit.trainer.schedule import schedule
 
 _MAX_GRADIENT = 1.0
@@ -77,10 +77,8 @@ def train(
 
 
 def _loss(plan: Plan, rows: Rows) -> BatchLoss:
-    prior = torch.tensor(prior_outputs(plan, rows), dtype=torch.float32)
-    loss_of, stretch = WeightedLoss(plan, rows), 1 / (1 - plan.training.caution)
-    # Fitting outputs that are stretched away from the prior leaves the model's own short.
-    return lambda outputs, batch: loss_of(prior.to(outputs).lerp(outputs, stretch), batch)
+    loss_of, to_fit = WeightedLoss(plan, rows), outputs_to_fit(plan, rows)
+    return lambda outputs, batch: loss_of(to_fit(outputs), batch)
 
 
 def _gradients(

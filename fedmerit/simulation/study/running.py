@@ -41,7 +41,9 @@ def run_study(study: Study, data_folder: Path, out: Path, device: str = "cpu") -
                 if trial is None:
                     dealt = deal(study, setting, data, seed)
                     plan = plan_of(study, data.schema, len(dealt.validation), seed)
-                    trial = Trial(study, plan, dealt, device, progress, name)
+                    trial = Trial(
+                        study, plan.settled(dealt.validation.y), dealt, device, progress, name
+                    )
                 try:
                     run = _run(trial, setting, method)
                 except NotFiniteError:

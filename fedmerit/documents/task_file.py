@@ -39,6 +39,15 @@ _POST_PROCESSING = """
 # method = "gaussian_noise"
 # std = 0.01
 """
+_PRIVACY = """
+# Anyone can read the task's files, unless you list its readers here, each by the line that
+# `fedmerit key card` prints. With verifiers, only they judge, and trainers cannot read the
+# validation set.
+# [privacy]
+# members = []
+# verifiers = []
+# auditors = []
+"""
 
 
 def read_task_file(path: Path, changes: Mapping[str, object] | None = None) -> TaskFile:
@@ -94,7 +103,7 @@ def render_task_file(task: TaskFile) -> str:
     _fill(document, task)
     offers = {_DP_SGD: task.dp_sgd, _POST_PROCESSING: task.post_processing}
     unused = (text for text, section in offers.items() if section is None and task.ctfl is None)
-    return document.as_string() + "".join(unused)
+    return document.as_string() + ("" if task.privacy else _PRIVACY) + "".join(unused)
 
 
 def _fill(table: tomlkit.TOMLDocument | Table, record: BaseModel) -> None:

@@ -53,6 +53,8 @@ def run_node(
     site = SiteMap.read(map_file)
     store = Store(ipfs, keep=True).opened(task, lambda: sender.key)
     spec = agreed_spec(task, store)
+    if spec.privacy:
+        log.info("%s", spec.privacy.in_words)
     admit(spec, model_file)
     check_model(spec)
     data = LocalData.read(data_file, spec.data, provenance, site) if data_file else None

@@ -71,6 +71,8 @@ class Node:
         self._names = Names(self._task)
         self._idle_in: object = None
         self._said = ""
+        self._waiting_in: object = None
+        self._waiting_since = 0.0
 
     def run(self) -> None:
         """Return when the task has ended, or this member is out of it for good."""
@@ -166,6 +168,9 @@ class Node:
         chain = self._task.chain
         started = time.monotonic()
         next_look = 0.0
+        # Not counted from the last block: a fast chain's would never leave a quiet second.
+        if (situation := (status.round, status.active_count, settled)) != self._waiting_in:
+            self._waiting_in, self._waiting_since = situation, started
         while True:
             waited = time.monotonic() - started
             if waited >= _LOOK_AGAIN_SECONDS and not settled:
@@ -178,7 +183,7 @@ class Node:
                 if live and chain.now() >= status.round.advances_at + turn:
                     self._membership.sender.send(self._task.advance(status.round))
                     return
-            if waited >= _QUIET_SECONDS:
+            if time.monotonic() >= self._waiting_since + _QUIET_SECONDS:
                 unsettled = f"Waiting for {self._confirmations} more block(s) to confirm the last."
                 self._say(describe(status, self._task.terms, self._names) if settled else unsettled)
             time.sleep(min(0.02 + waited / 10, 1.0))

@@ -29,8 +29,9 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
     yield Disclosure(
         "claims",
         members,
-        f"The number of rows that you train on ({trained_on:,}){classes}, the text of --provenance, salted hashes of the "
-        "file and of the encoded rows, and fedmerit's version and code hash.",
+        f"The number of rows that you train on ({trained_on:,}){classes}, the text of "
+        "--provenance, salted hashes of the file and of the encoded rows, and fedmerit's version "
+        "and code hash.",
     )
     if site.steps:
         yield Disclosure("map", members, " ".join(site.steps))
@@ -54,7 +55,7 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
     yield Disclosure(
         "transactions",
         _ANYONE,
-        "When you act, the CIDs of what you publish, your votes and challenges, and your scores and pay.",
+        "When you act, the CIDs that you publish, your votes and challenges, scores and pay.",
     )
     yield Disclosure(
         "network",
@@ -68,8 +69,8 @@ def _updates(plan: Plan) -> str:
     if plan.dp_sgd:
         return (
             f"{start}. DP-SGD holds them together to an epsilon of {plan.dp_sgd.epsilon:g} at a "
-            f"delta of {plan.dp_sgd.delta:g} for each row, and each states its noise and the epsilon "
-            "spent. That bound covers nothing else in this list."
+            f"delta of {plan.dp_sgd.delta:g} for each row, and each states its noise and the "
+            "epsilon spent. That bound covers nothing else in this list."
         )
     return f"{start}, with no noise. Weights can reveal rows that they were trained on."
 

@@ -108,7 +108,7 @@ def read_dates(table: Table, name: str, near_year: int) -> NDArray[np.float64]:
     if None in days:
         code = days.index(None)
         problem = (
-            f"is not {'day' if day_first else 'month'}-first, as the column's other dates are."
+            f"is not {'day' if day_first else 'month'}-first, as the map or other dates say."
             if is_date(texts[code])
             else "is not a date."
         )

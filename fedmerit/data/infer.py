@@ -54,7 +54,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^(id[\W_]|index$))|
 _DATE_NAME = re.compile(
     r"(?i:(^|[\W_])(date|datum|dob|datetime|timestamp)($|[\W_])|_at$)|[a-z]Date"
 )
-_DATES_SAMPLED = 200
+_DATES_SAMPLED = 50
 _USUAL_AGE = 40
 """A year of two digits is drafted as one of the last 90 or the next 10."""
 
@@ -215,10 +215,10 @@ def _column(table: Table, name: str) -> Column:
 def _date_column(table: Table, name: str) -> DateColumn | None:
     cells = table.cells(name)
     cells = cells[cells != ""]
-    sample = list(_spellings(cells[:: len(cells) // _DATES_SAMPLED + 1]).elements())
+    sample = _spellings(cells[:: len(cells) // _DATES_SAMPLED + 1])
     near_year = date.today().year - _USUAL_AGE
     days = np.empty(0)
-    if sum(map(is_date, sample)) > 0.8 * len(sample):
+    if sum(count for text, count in sample.items() if is_date(text)) > 0.8 * sample.total():
         days = read_dates(table, name, near_year)
     elif _DATE_NAME.search(name) and not any(map(is_word, sample)):
         with suppress(InputError):  # only its name tells a count of days from other numbers

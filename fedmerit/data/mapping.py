@@ -76,11 +76,9 @@ class Mapping:
         self._require(table, names)
         indexes = {name: table.index(self.own_name(name)) for name in names}
         spare = sorted(set(range(len(table.columns))) - set(indexes.values()))
-        for name in names:
-            if self._site.decimal:
-                table.notation.marks[name] = self._site.decimal
-            if self._site.dates:
-                table.notation.day_first[name] = self._site.dates == "day-first"
+        table.notation.declared_mark = self._site.decimal
+        if self._site.dates:
+            table.notation.day_first |= dict.fromkeys(names, self._site.dates == "day-first")
         columns = [self._replaced(name, table.columns[index]) for name, index in indexes.items()]
         # The others stay, with no name, since they may show how the file writes numbers.
         return replace(

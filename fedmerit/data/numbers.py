@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _ACCOUNTANTS_MINUS = re.compile(r"^\(([^()]+)\)$|^(.*\d)-$")
+LIKE_THOUSANDS = r"^(-?[1-9]\d{0,2}\.\d{3})$"
+"""A reader that has a true number adds a 0 to such a one, to show that the point is decimal."""
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 20_000
 
@@ -90,13 +92,14 @@ def _has(cells: NDArray[Any], character: str) -> NDArray[np.bool_]:
 
 
 def _decimal_mark(table: Table, name: str) -> str | None:
-    """What the column shows, or else the rest of the file, or else the file's separator.
+    """What the column shows, or else the map, the rest of the file, or the file's separator.
 
     None if no cell has a mark.
     """
     cells = table.cells(name)
     marked = _has(cells, ",")
-    if table.separator == "," and not marked.any():
+    declared = table.notation.declared_mark
+    if table.separator == "," and not marked.any() and declared != ",":
         return "." if _has(cells, ".").any() else None
     marked |= _has(cells, ".")
     rows = np.flatnonzero(marked)[:_SAMPLE_ROWS].tolist()
@@ -106,6 +109,8 @@ def _decimal_mark(table: Table, name: str) -> str | None:
     row = next((row for row in rows if _is_ambiguous(cells[row])), None)
     if row is None:
         return None
+    if declared:
+        return declared
     sample_rows = _SAMPLE_CELLS // len(table.columns) + 1
     shown = {next(_marks_shown(column[:sample_rows]), None) for column in table.columns} - {None}
     if len(shown) == 1:

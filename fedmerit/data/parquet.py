@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow.parquet import ParquetFile, read_metadata
 
+from fedmerit.data.numbers import LIKE_THOUSANDS
 from fedmerit.data.source import CHUNK_CELLS, Request, Source, check_size
 from fedmerit.data.table import MAX_BYTES, Notation, Table, listed
 from fedmerit.documents.schema import name_key
@@ -74,8 +75,10 @@ def _text_bytes(column: Any) -> int:
 
 
 def _cells(column: Any) -> NDArray[Any]:
-    texts = column.cast(pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)
-    return np.array(texts, np.dtypes.StringDType())
+    texts = column.cast(pa.large_string()).fill_null("")
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        texts = pc.replace_substring_regex(texts, LIKE_THOUSANDS, r"\10")  # group 1, and a 0
+    return np.array(texts.to_numpy(zero_copy_only=False), np.dtypes.StringDType())
 
 
 def _check_bytes(request: Request, size: int) -> None:

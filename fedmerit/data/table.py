@@ -26,10 +26,12 @@ NO_NUMBER = MISSING | {"none", "-", "--", ".", "nat", "\N{EN DASH}", "\N{EM DASH
 """The same in a column of numbers or dates."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Notation:
     """How each column is written. All chunks of a file share it, so that they are read alike."""
 
+    declared_mark: str | None = None
+    """A map's. It counts where a column's own numbers do not show their mark."""
     marks: dict[str, str] = field(default_factory=dict)
     day_first: dict[str, bool] = field(default_factory=dict)
 

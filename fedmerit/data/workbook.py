@@ -16,6 +16,7 @@ from python_calamine import (
 )
 
 from fedmerit.data.grid import HEADER_WITHIN_LINES, Header, Row, best_header, chunks_of
+from fedmerit.data.numbers import LIKE_THOUSANDS
 from fedmerit.data.source import Request, Source
 from fedmerit.data.table import listed, quoted
 from fedmerit.documents.schema import name_key
@@ -28,7 +29,6 @@ MAX_SHEET_CELLS = 20_000_000
 MAX_CELL_LENGTH = 32_767
 """Excel's own."""
 
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _SEPARATOR = "\t"
 """As in TSV, a number that was typed as text may have either decimal mark."""
 
@@ -137,5 +137,4 @@ def _text(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     text = repr(value).removesuffix(".0")
-    # One more place shows that the point marks decimals, whatever the column's other cells do.
-    return text + "0" if _LIKE_THOUSANDS.fullmatch(text) else text
+    return text + "0" if re.match(LIKE_THOUSANDS, text) else text

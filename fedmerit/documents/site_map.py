@@ -22,8 +22,8 @@ _Name = Annotated[_Text, Field(min_length=1)]
 class Conversion(Record):
     """A number becomes value * times + plus."""
 
-    times: float = 1
-    plus: float = 0
+    times: float = 1.0
+    plus: float = 0.0
 
     @model_validator(mode="before")
     @classmethod

@@ -128,6 +128,14 @@ def test_a_typed_decimal_comma_never_turns_a_real_number_into_thousands(tmp_path
         load_rows(path, schema)
 
 
+def test_a_maps_decimal_comma_leaves_true_numbers_as_they_are(tmp_path, schema):
+    FRAME[:1].to_parquet(tmp_path / "m.parquet")
+    for path in (tmp_path / "m.parquet", save_sheets(tmp_path / "m.xlsx", a=ROWS[:2])):
+        dose = schema.columns[0]
+        x = load_features(path, schema, SiteMap(decimal=","))
+        assert x[0, 0] == np.float32((1.234 - dose.mean) / dose.scale)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "xlsx"])
 def test_a_cut_or_empty_file_is_refused(tmp_path, schema, kind):
     WRITERS[kind](path := tmp_path / f"mine.{kind}")

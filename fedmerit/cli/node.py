@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.data import map_option
 from fedmerit.cli.settings import Settings, with_settings
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def node() -> None:
     help="The task's address, or an invite file.",
 )
 @click.option("--data", type=options.INPUT, help="Your rows. None leaves without --share-rows.")
+@map_option
 @click.option("--name", help="What others see.  [default: the key's name]")
 @click.option(
     "--role",
@@ -74,6 +76,8 @@ def run(
     """
     if (data is None) != (role == "verify"):
         raise click.UsageError("Give --data to train, or --role verify without it.")
+    if rest["map_file"] and data is None:
+        raise click.UsageError("--map is for the file that --data names. Leave it out.")
     if isnan(rest["max_epsilon"]):
         raise click.UsageError("--max-epsilon must be a number above 0.")
     task, sender = settings.task_to_join(address), settings.sender()

@@ -25,7 +25,7 @@ def task() -> None:
 
 @task.command()
 @click.argument("validation", type=options.INPUT)
-@click.option("--label", metavar="COLUMN", help="The column to predict.  [default for .npz: y]")
+@click.option("--label", metavar="COLUMN", help="The column to predict.  [for .npz or images: y]")
 @click.option(
     "--regression/--classification",
     default=None,
@@ -60,7 +60,7 @@ def init(
             "--continue-from takes the label and the model from the earlier task. Give it no other "
             "option for them, except --model-file."
         )
-    if not earlier and label is None and validation.suffix.lower() != ".npz":
+    if not earlier and label is None and validation.suffix.lower() != ".npz" and not validation.is_dir():
         raise click.UsageError("Name the column to predict with --label.")
     from fedmerit.tasks.drafting import draft_continuation, draft_task, write_task_file
 

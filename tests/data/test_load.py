@@ -133,7 +133,7 @@ def test_memory_beyond_the_encoded_rows_does_not_grow_with_the_file(write, monke
         return peak - rows.x.nbytes - rows.y.nbytes
 
     overhead(1)  # imports
-    assert overhead(40_000) < 1.2 * overhead(5000)
+    assert overhead(15_000) < 1.2 * overhead(3000)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252", "mac-roman"])

@@ -49,8 +49,11 @@ def test_without_a_readers_key_only_the_chain_can_be_read(sponsor, ran):
     assert "Its report is private" in sponsor.ok("task", "watch", task).out
     for command in (("model", "export", task, "-o", "mine"), ("explain", task)):
         assert "The task is private" in sponsor.refused(2, *command)
-    outcome = sponsor.call("audit", task, "--json")
-    assert (outcome.code, json.loads(outcome.out)["verdict"]) == (1, "incomplete")
+    keyless = (task, "--html", "sheet.html", "--bundle", "keyless.bundle")
+    for arguments in (keyless, ("--from", "keyless.bundle", "--key", "auditor")):
+        outcome = sponsor.call("audit", *arguments, "--json")
+        assert (outcome.code, json.loads(outcome.out)["verdict"]) == (1, "incomplete")
+    assert "The task is private" in (sponsor.folder / "sheet.html").read_text("utf-8")
 
 
 def test_an_auditor_reads_it_all_from_the_chain_or_the_bundle(sponsor, ran):
@@ -65,7 +68,9 @@ def test_a_mistyped_card_and_a_strangers_node_are_refused(sponsor):
     file = private_file(sponsor, "private.toml", members=["member1", "member2"])
     task = sponsor.create_task("--members=2", file=file)
     join = ("node", "run", "--task", task, "--data", FILES[0], "--key", "member3")
-    assert "is not a reader" in sponsor.refused(2, *join)
+    for command in (join, ("data", "check", task, FILES[0], "--key", "member3")):
+        assert "is not a reader" in sponsor.refused(2, *command)
+    assert sponsor.json("data", "check", task, FILES[0], "--key", "member1")["leaves"]
 
     card, path = sponsor.json("key", "card", "member1")["card"], sponsor.folder / file
     path.write_text(path.read_text().replace(card, card[:50] + card[50:70].swapcase() + card[70:]))

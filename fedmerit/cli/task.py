@@ -60,7 +60,8 @@ def init(
             "--continue-from takes the label and the model from the earlier task. Give it no other "
             "option for them, except --model-file."
         )
-    if not earlier and label is None and validation.suffix.lower() != ".npz" and not validation.is_dir():
+    has_own_labels = validation.suffix.lower() == ".npz" or validation.is_dir()
+    if not earlier and label is None and not has_own_labels:
         raise click.UsageError("Name the column to predict with --label.")
     from fedmerit.tasks.drafting import draft_continuation, draft_task, write_task_file
 

@@ -15,6 +15,7 @@ from fedmerit.documents.trace_report import TraceEntry
 from fedmerit.errors import MalformedError, TooLargeError, UnavailableError
 from fedmerit.examination.case import Case, Revealed, Ruling
 from fedmerit.examination.desk import Desk
+from fedmerit.models.users_code import UsersCodeError
 from fedmerit.protocol.inputs import Finding, Verdict
 from fedmerit.store import Reader
 
@@ -88,7 +89,7 @@ class Examination(ABC, Generic[R]):
             return Finding(Verdict.WRONG, "the scores or weights on chain are not the report's")
         try:
             return self._check_report(report, sample)
-        except (UnavailableError, MalformedError) as error:
+        except (UnavailableError, MalformedError, UsersCodeError) as error:
             return Finding(Verdict.CONTESTED, f"the round cannot be checked here: {error}")
 
     @cached_property

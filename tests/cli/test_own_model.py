@@ -85,6 +85,8 @@ def test_a_task_continues_from_a_task_and_a_node_asks_before_it_gives_rows(spons
     second = sponsor.create_task("--continue-from", first, file="pooled.toml")
     sponsor.ok("model", "export", second, "-o", "second")
     assert spec_in(sponsor.folder / "second")["lineage"]["task"] == first
+    sponsor.ok("audit", second, "--html", "sheet.html")
+    assert first in (sponsor.folder / "sheet.html").read_text().split("Earlier task")[1][:200]
 
     asked = sponsor.call("node", "run", "--task", second, "--data", FILES[0])
     assert asked.code == 2

@@ -7,12 +7,26 @@ costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fedmerit.errors import FedmeritError, InputError
+
 if TYPE_CHECKING:
+    from fedmerit.api import Task, create_task, init_task, run, simulate
     from fedmerit.evaluator.ctfl.arrays import trace
     from fedmerit.evaluator.shapley import shapley
     from fedmerit.tasks.prediction import load_model
 
-__all__ = ["load_model", "shapley", "trace"]
+__all__ = [
+    "FedmeritError",
+    "InputError",
+    "Task",
+    "create_task",
+    "init_task",
+    "load_model",
+    "run",
+    "shapley",
+    "simulate",
+    "trace",
+]
 
 _MODULE_OF = {
     "load_model": "fedmerit.tasks.prediction",
@@ -22,6 +36,10 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
+    if name not in __all__:
         raise AttributeError(f"module 'fedmerit' has no attribute {name!r}")
-    return getattr(import_module(_MODULE_OF[name]), name)
+    return getattr(import_module(_MODULE_OF.get(name, "fedmerit.api")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.output import print_table
+from fedmerit.cli.output import print_json, print_table
 from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.errors import InputError
 from fedmerit.terminal import printable
@@ -130,7 +130,7 @@ def audit(
     if html:
         save_page(sheet, html)
     if as_json:
-        click.echo(sheet.to_bytes().decode())
+        print_json(sheet.model_dump(mode="json"))
     else:
         _print(sheet)
     sys.exit(0 if sheet.verdict == "passed" else 1)

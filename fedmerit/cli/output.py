@@ -4,7 +4,9 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 import click
@@ -17,10 +19,26 @@ _FORMULA = re.compile(r"\s*([=@]|[+-].*[^\w .%+-])", re.DOTALL)
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"-?[0-9.,]+%?")
 _UNBOUNDED_WIDTH = 10_000
+_collected: ContextVar[list[Any] | None] = ContextVar("collected", default=None)
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value))
+    text, results = json.dumps(value), _collected.get()
+    if results is None:
+        click.echo(text)
+    else:
+        results.append(json.loads(text))
+
+
+@contextmanager
+def collected_json() -> Iterator[list[Any]]:
+    """What this thread would print as JSON goes to the list instead."""
+    results: list[Any] = []
+    token = _collected.set(results)
+    try:
+        yield results
+    finally:
+        _collected.reset(token)
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

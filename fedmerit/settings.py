@@ -119,7 +119,14 @@ class Settings(ExitStack):
             file = os.environ.get(f"{source}_FILE") or self._token_file(endpoint)
             if not file:
                 return None
-            source, token = file, Path(file).read_text("utf-8-sig", "replace")
+            source = f"The {endpoint} token's file"  # unnamed: it may be the token, by mistake
+            try:
+                token = Path(file).read_text("utf-8-sig", "replace")
+            except OSError as error:
+                raise InputError(
+                    f"{source} cannot be read: {error.strerror}. Mend its path, in "
+                    f"{variable(endpoint)}_TOKEN_FILE or the profile."
+                ) from None
         if not re.fullmatch(r"[!-~]+", token.strip()):
             raise InputError(f"{source} must hold the endpoint's token alone, as one word.")
         return token.strip()

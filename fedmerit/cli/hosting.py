@@ -139,9 +139,11 @@ def host(settings: Settings, address: str, as_json: bool) -> None:
     Run it on each machine whose Kubo the invite names. It exits 1 if a file never came.
     """
     from fedmerit.tasks import hosting
+    from fedmerit.tasks.inviting import reachable_at
 
     hosted = settings.task(address)
-    settings.kubo(stays=True)
+    if not reachable_at(settings.kubo(stays=True)):
+        log.warning("Members cannot dial this Kubo. Run `fedmerit ipfs up --listen ADDRESS:PORT`.")
     result = hosting.host(hosted, settings.store_of(hosted))
     print_fields(result._asdict(), as_json)
     if result.missing:

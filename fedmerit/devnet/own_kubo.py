@@ -1,6 +1,8 @@
 """The user's own Kubo, which fedmerit runs when no IPFS endpoint is set."""
 
 import fcntl
+import logging
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,7 +18,10 @@ from fedmerit.errors import FedmeritError
 from fedmerit.home import home, write_private
 from fedmerit.ipfs.swarm_key import SwarmKey
 
+log = logging.getLogger(__name__)
+
 _OPEN_SWARM = "open"
+_WATCH_SECONDS = 1.0
 
 
 class KuboRecord(Document):
@@ -73,10 +78,14 @@ class OwnKubo:
         with self._lock:
             users = (self.folder / "users.lock").open("a")
             fcntl.flock(users, fcntl.LOCK_SH)
+        left = threading.Event()
         try:
             # Only `up` opens a port, so a start after a stop never takes the last address again.
-            yield self._start(None, stays)
+            url = self._start(None, stays)
+            threading.Thread(target=self._revive, args=(left,), daemon=True).start()
+            yield url
         finally:
+            left.set()
             with self._lock:
                 users.close()
                 if not self._read().stays and not self._used():
@@ -106,6 +115,20 @@ class OwnKubo:
             self._write(record.model_copy(update={"port": port, "stays": stays or record.stays}))
             undo.pop_all()
         return url_of(port)
+
+    def _revive(self, left: threading.Event) -> None:
+        """A crash of the daemon must not cost a node its deadlines."""
+        while not left.wait(_WATCH_SECONDS):
+            with self._lock:
+                if left.is_set() or self.url:
+                    continue
+                log.warning("Your Kubo has stopped, and is started again. See %s.", self.log)
+                try:
+                    record = self._read()
+                    self._start(record.listen, record.stays)
+                except FedmeritError as error:
+                    log.error("%s", error)
+                    return
 
     def _stop(self) -> None:
         if process := self._read().process:

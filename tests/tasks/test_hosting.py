@@ -1,13 +1,14 @@
 """Daemons that only dial out, and the one that they can reach."""
 
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from fedmerit.chain.types import Phase
-from fedmerit.devnet.own_kubo import OwnKubo
+from fedmerit.devnet.own_kubo import KuboRecord, OwnKubo
 from fedmerit.errors import FedmeritError, UnavailableError
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.ipfs.peering import peered
@@ -71,3 +72,13 @@ def test_a_private_swarm_lets_in_only_its_own_who_come_back_after_a_break(machin
         assert not member.connect(peer)
         hub.up(listen)
         assert member.fetch(Kubo(hub.url).add(b"news"), 10, 30) == b"news"
+
+
+def test_a_daemon_that_crashes_under_a_command_comes_back_at_its_address(machine):
+    own = machine()
+    with own.in_use() as url:
+        cid = Kubo(url).add(b"an update")
+        KuboRecord.from_bytes((own.folder / "daemon.json").read_bytes()).process.stop(patience=0)
+        while not own.url:
+            time.sleep(0.05)
+    assert Kubo(url).fetch(cid, 10, 10) == b"an update"

@@ -1,0 +1,204 @@
+"""docs/consortium.md, as it is written, on four hosts."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomlkit
+
+from fedmerit.devnet.own_kubo import KuboRecord
+from fedmerit.devnet.tools import find_anvil, find_kubo
+from tests.hosts.namespaces import Switch, require_namespaces
+
+PAGE = (Path(__file__).parents[2] / "docs" / "consortium.md").read_text()
+HOSPITALS = ("north", "south", "west")
+OUTAGE_SECONDS = 6
+GIVE_GAS = """
+import httpx, sys
+request = {"jsonrpc": "2.0", "id": 1, "method": "anvil_setBalance"}
+client = httpx.Client(transport=httpx.HTTPTransport(retries=8))
+client.post(sys.argv[1], json=request | {"params": [sys.argv[2], hex(10**18)]}).raise_for_status()
+"""
+
+
+class Job:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+
+    def wait_for(self, pattern):
+        while not re.search(pattern, self.log.read_text()):
+            assert self.process.poll() is None, self.log.read_text()
+            time.sleep(0.05)
+
+    def output(self):
+        assert self.process.wait() == 0, self.log.read_text()
+        return self.log.read_text()
+
+
+class Machine(ExitStack):
+    """It has a folder and a home of its own, and only the settings that the page speaks of."""
+
+    def __init__(self, namespace, folder, **env):
+        super().__init__()
+        self.namespace, self.folder, self._jobs = namespace, folder, 0
+        folder.mkdir()
+        self._env = env | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+            "HOME": str(folder),
+            "FEDMERIT_HOME": str(folder / "home"),
+            "FEDMERIT_KUBO": str(find_kubo()),
+            "FEDMERIT_PASSWORD": "",  # a real one would add a second of scrypt to each command
+            "OMP_NUM_THREADS": "1",
+        }
+        self.callback(lambda: [daemon.stop(patience=0) for daemon in self.daemons()])
+
+    def daemons(self):
+        records = self.folder.glob("home/ipfs/*/daemon.json")
+        started = [KuboRecord.from_bytes(path.read_bytes()).process for path in records]
+        return [process for process in started if process.alive()]
+
+    def start(self, script, *arguments):
+        self._jobs += 1
+        command = [*self.namespace.enter, "bash", "-ec", script, *map(str, arguments)]
+        log = self.folder / f"{self._jobs}.log"
+        return Job(self.enter_context(self._running(command, log)), log)
+
+    def json(self, command):
+        self.start(f"fedmerit {command} --json > out.json").output()
+        return json.loads((self.folder / "out.json").read_text())
+
+    def send(self, file, *others):
+        for other in others:
+            shutil.copy(self.folder / file, other.folder)
+
+    @contextmanager
+    def _running(self, command, log):
+        with log.open("w") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen(
+                command, cwd=self.folder, env=self._env, process_group=0, **streams
+            )
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+@pytest.fixture
+def switch():
+    require_namespaces()
+    with Switch() as made:
+        yield made
+
+
+@pytest.fixture
+def machines(switch, tmp_path):
+    """A chain that fedmerit did not start, with blocks on a timer, and four machines."""
+    rpc = f"http://{switch.own.address}:8545"
+    with ExitStack() as stack:
+
+        def add(name, namespace, **env):
+            return stack.enter_context(Machine(namespace, tmp_path / name, NAME=name, **env))
+
+        chain = add("chain", switch.own, RPC=rpc)
+        anvil = f"--host {switch.own.address} --chain-id 4242 --block-time 0.4 --quiet"
+        chain.start(f'exec "$0" {anvil}', find_anvil())
+        reachable = switch.add("sponsor", firewalled=False)
+        sponsor = add("sponsor", reachable, RPC=rpc, LISTEN=f"{reachable.address}:4001")
+        yield chain, sponsor, [add(name, switch.add(name, firewalled=True)) for name in HOSPITALS]
+
+
+def write_patients(path, seed):
+    random = np.random.default_rng(seed)
+    age, pressure = random.integers(20, 90, 200), random.integers(90, 180, 200)
+    ill = (age - 55) / 20 + (pressure - 135) / 26 + random.normal(0, 0.3, 200) > 0
+    rows = [f"{a},{p},{'ill' if i else 'well'}" for a, p, i in zip(age, pressure, ill, strict=True)]
+    path.write_text("\n".join(["age,pressure,outcome", *rows]))
+
+
+def edit_task_file(folder):
+    (section,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+    for name in HOSPITALS:
+        card = (folder / f"{name}.card").read_text().strip()
+        section = section.replace(f"{name.upper()}'S CARD", card)
+    task = tomlkit.parse(f"{(folder / 'task.toml').read_text()}\n{section}")
+    task["rounds"]["count"] = 2
+    task["deadlines"]["min_review"] = 0
+    (folder / "task.toml").write_text(tomlkit.dumps(task))
+
+
+@pytest.mark.timeout(600)
+def test_a_private_task_runs_from_invite_to_audit_across_a_partition(switch, machines):
+    chain, sponsor, hospitals = machines
+    north = hospitals[0]
+    casts = {
+        "everyone": [sponsor, *hospitals],
+        "the sponsor": [sponsor],
+        "each hospital": hospitals,
+    }
+    blocks = re.findall(r"```sh\n# ([\w ]+)(, meanwhile)?\n(.*?)```", PAGE, re.DOTALL)
+    assert len(blocks) == PAGE.count("```sh")
+
+    def follow_the_page():
+        who, meanwhile, commands = blocks.pop(0)
+        jobs = [machine.start(commands) for machine in casts[who]]
+        return jobs if meanwhile else [job.output() for job in jobs]
+
+    write_patients(sponsor.folder / "validation.csv", 0)
+    for seed, hospital in enumerate(hospitals, start=1):
+        write_patients(hospital.folder / "mine.csv", seed)
+
+    address = follow_the_page()[0].split()[-1]
+    chain.start('python -c "$0" $RPC $1', GIVE_GAS, address).output()
+    follow_the_page()
+    for name, hospital in zip(HOSPITALS, hospitals, strict=True):
+        hospital.send(f"{name}.card", sponsor)
+    follow_the_page()
+    edit_task_file(sponsor.folder)
+    follow_the_page()
+    sponsor.send("invite.json", *hospitals)
+    sponsor.send("swarm.key", *hospitals)
+    (host,) = follow_the_page()
+    follow_the_page()
+    assert [hospital.daemons() for hospital in hospitals] == [[]] * 3
+
+    nodes = follow_the_page()
+    nodes[0].wait_for("Round 2: training")
+    with switch.cut_off("south"):
+        nodes[0].wait_for(r"Round 2 of 2: waiting for south to")
+        time.sleep(OUTAGE_SECONDS)
+        assert "Round 2: evaluating" not in "".join(node.log.read_text() for node in nodes)
+    for node in nodes:
+        assert "The task is complete: 2 of 2 rounds count." in node.output()
+        assert "left out" not in node.output()
+    host.output()
+
+    for hospital in hospitals:
+        listing = hospital.start("ss --no-header --numeric --listening --tcp --udp").output()
+        (api,) = listing.splitlines()
+        assert " 127.0.0.1:" in api
+    members = north.json("task status invite.json")["members"]
+    assert [(one["stake"], one["missed_duties"]) for one in members] == [("1000", 0)] * 3
+
+    withdrawn = [Decimal(re.search(r"withdrawn +(\S+)", out)[1]) for out in follow_the_page()]
+    assert [hospital.daemons() for hospital in hospitals] == [[]] * 3
+    (closing,) = follow_the_page()
+    assert not blocks
+    assert min(withdrawn) > 1100
+    assert sum(withdrawn) + Decimal(re.search(r"withdrawn +(\S+)", closing)[1]) == 4000
+    assert "The audit passed" in closing
+    assert "south" in (sponsor.folder / "factsheet.html").read_text()
+    assert json.loads((sponsor.folder / "model/model.json").read_text())["spec"]["privacy"]

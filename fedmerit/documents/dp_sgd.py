@@ -16,7 +16,11 @@ class DpSgd(Record):
         1e-6, ge=1e-12, le=1e-4, description="Keep it well below 1 / a member's rows."
     )
     clip_norm: float = Field(
-        1.0, ge=1e-6, le=1000, description="Each row's gradient is cut to this length."
+        3.0,
+        ge=1e-6,
+        le=1000,
+        description="Each row's gradient is cut to this length, and the noise grows with it. Too "
+        "short a cut leaves the model too sure, and then a member with random labels earns.",
     )
 
 

@@ -30,7 +30,7 @@ _DP_SGD = """
 # [dp_sgd]
 # epsilon = 3.0
 # delta = 1e-6
-# clip_norm = 1.0
+# clip_norm = 3.0
 """
 _POST_PROCESSING = """
 # A checked last step, if you want one. The methods are "gaussian_noise" (with std), "fine_tuning"

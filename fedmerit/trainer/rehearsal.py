@@ -29,7 +29,7 @@ def rehearse(plan: Plan) -> None:
     labels = np.arange(len(x)) % plan.data.outputs
     rows = Rows(x, x.reshape(len(x), -1)[:, 0] if plan.data.target else labels)
     one_step = plan.training.model_copy(update={"max_steps": 1})
-    brief = plan.model_copy(update={"training": one_step})
+    brief = plan.model_copy(update={"training": one_step}).settled(rows.y)
     train(brief, blueprint.as_built(), rows, 0, 0)
 
 

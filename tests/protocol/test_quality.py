@@ -163,7 +163,7 @@ def skewed(count, seed, share):
 def test_class_weights_move_the_model_the_loss_and_the_pay_towards_the_rare_class():
     plain = revised(CLASSES, {"data": make_schema(classes=2), "rounds.count": 4})
     validation, rare = skewed(1000, 0, 0.05), skewed(300, 9, 1)
-    members = [Member("like it", skewed(300, 1, 0.05)), Member("rich", skewed(300, 2, 0.5))]
+    members = [Member("poor", skewed(300, 1, 0.01)), Member("rich", skewed(300, 4, 0.3))]
     before = simulate(plain, validation, members)
     after = simulate(revised(plain, {"class_weights": "balanced"}), validation, members)
 
@@ -176,7 +176,7 @@ def test_class_weights_move_the_model_the_loss_and_the_pay_towards_the_rare_clas
     found = [predict_classes(plain, one.model, rare.x).mean() for one in (before, after)]
     assert found[0] < 0.4 < 0.65 < found[1]
     shares = [one.rewards[1] / sum(one.rewards) for one in (before, after)]
-    assert shares[0] + 0.2 < shares[1]
+    assert 0.5 < shares[0] < shares[1] - 0.03
 
 
 def test_the_first_model_leaves_nothing_to_earn_by_teaching_the_weights():

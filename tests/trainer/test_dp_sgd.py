@@ -92,7 +92,7 @@ def test_rows_reach_an_update_only_through_the_noised_gradients(monkeypatch):
         return iter(lambda: tuple(map(torch.ones_like, network.parameters())), None)
 
     monkeypatch.setattr(sgd, "noised_gradients", constant)
-    plan = revised(PLAN, {"class_weights": {"class 2": 4}})
+    plan = revised(PLAN, {"class_weights": "balanced"}).settled(VALIDATION.y)
     model, rows = first_model(plan, VALIDATION), make_rows(60, 1)
     others = Rows(rows.x * 3 + 1, np.zeros_like(rows.y))
     np.testing.assert_equal(train(plan, model, rows, 1, 1), train(plan, model, others, 1, 1))

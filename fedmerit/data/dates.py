@@ -116,8 +116,8 @@ def read_dates(table: Table, name: str, near_year: int) -> NDArray[np.float64]:
             f"{table.where(name, int(np.argmax(codes == code)))}: {quoted(texts[code])} {problem} "
             "Write it like 2024-01-31, or leave the cell empty if the value is missing."
         )
-    seconds: NDArray[np.float64] = np.round(np.array(days, np.float64) * _SECONDS)
-    return seconds[codes] / _SECONDS
+    seconds = np.round(np.array(days, np.float64) * _SECONDS)
+    return np.asarray(seconds[codes] / _SECONDS, np.float64)
 
 
 def _is_day_first(table: Table, name: str, codes: NDArray[np.intp], texts: list[str]) -> bool:

@@ -89,7 +89,11 @@ def _statistics(plan: Plan, tensors: Tensors, validation: Rows) -> Tensors:
         if isinstance(module, _BatchNorm) and tensors.get(f"{name}.num_batches_tracked") == 0:
             module.train().momentum = 1
     with torch.no_grad():
-        _ = blueprint.forward(network, x) if blueprint else network(x)
+        if blueprint is None:
+            network(x)
+        else:
+            with blueprint.file.running("the model on the validation set"):
+                blueprint.forward(network, x)
     return {
         name: tensor.astype(np.float32)
         for name, tensor in tensors_of(network, tensors).items()

@@ -20,6 +20,7 @@ from fedmerit.models.custom.admission import pinned
 from fedmerit.store.keyring import PUBLIC, Issuer, Keyring
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
 from fedmerit.tasks.continuing import Start
+from fedmerit.tasks.first_model import check_first_model
 from fedmerit.tasks.readers import check_readers
 from fedmerit.tasks.sealing import seal
 from fedmerit.trainer.post.registry import method_of
@@ -47,6 +48,7 @@ class Draft:
         test = _read_rows(folder / plan.test, plan) if plan.test else None
         tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None
         validation = _read_rows(folder / plan.validation, plan)
+        check_first_model(plan, validation, start)
         if plan.post_processing:
             method_of(plan, validation, tuning).check_inputs()
         return cls(plan, validation, test, tuning, start)

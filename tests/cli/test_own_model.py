@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.own_models import BACKBONE
+from tests.own_models import BACKBONE, forward
 
 FILES = [f"digits/{name}.csv" for name in ("north", "south")]
 INIT = ("task", "init", "digits/validation.csv", "--force", "-o")
@@ -50,6 +50,12 @@ def test_a_model_file_goes_from_init_to_predict_and_is_never_taken_from_the_fold
     assert "other frozen weights" in user.call(*INIT, "again.toml", *flags).err
 
 
+def test_a_model_that_fails_only_on_real_rows_is_refused(user):
+    (user.folder / "log.py").write_text(forward("plain(x.log())"))
+    user.ok(*INIT, "log.toml", "--label", "digit", "--model-file", "log.py")
+    assert "Check the model in log.py" in user.refused(2, "simulate", "log.toml", *FILES)
+
+
 def test_a_task_continues_from_an_export_and_names_it(user, earlier):
     user.ok("task", "init", FILES[0], "--continue-from", "earlier", "-o", "next.toml", "--force")
     user.ok("simulate", "next.toml", *FILES, "--rounds", 1, "--out", "next")
@@ -71,6 +77,8 @@ def test_weights_that_do_not_fit_are_refused_with_the_difference(user, earlier):
     state = load_file(earlier / "model.safetensors")
     save_file(state | {"output.bias": torch.zeros(3)}, user.folder / "short")
     assert "'output.bias' has shape (3,), not (10,)" in user.refused(2, *continuing(user, "short"))
+    save_file(state | {"output.bias": torch.full([10], 1e20)}, user.folder / "huge")
+    assert "no round could be scored" in user.refused(2, *continuing(user, "huge"))
     torch.save(state, user.folder / "pickled")
     assert "never opened" in user.refused(2, *continuing(user, "pickled"))
     assert "cannot be read" in user.refused(2, *continuing(user, "absent"))

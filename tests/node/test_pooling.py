@@ -9,9 +9,11 @@ from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_ta
 from fedmerit.chain.types import Phase
 from fedmerit.documents.measures import correct_and_total
 from fedmerit.documents.member import MemberClaims
+from fedmerit.documents.pool import Pool
 from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.tensors import rows_to_bytes
+from fedmerit.documents.terms import Rounds
 from fedmerit.examination.case import Case
 from fedmerit.examination.registry import examine
 from fedmerit.ipfs.unixfs import cid_of
@@ -19,7 +21,7 @@ from fedmerit.protocol.inputs import Verdict
 from fedmerit.simulation.engine import simulate
 from fedmerit.simulation.members import Member
 from fedmerit.store import Store
-from tests.learning import make_rows
+from tests.learning import make_plan, make_rows
 
 POOL = {"pool": {"share": 0.25}}
 INITIATORS, EACH = 120, 15
@@ -123,3 +125,10 @@ def test_another_pool_is_contested_and_hides_no_lie(federation):
     unlucky = replace(desk, store=desk.store.within(0.3))
     unlucky.sample = lacking
     assert verdict(honest, unlucky) == Verdict.CONTESTED
+
+
+def test_ctfl_without_a_test_set_traces_the_pooled_rows():
+    plan = make_plan("rules").model_copy(update={"pool": Pool(), "rounds": Rounds(count=1)})
+    members = [Member(str(one), make_rows(60, one)) for one in (1, 2)]
+    (traced,) = simulate(plan, make_rows(20, 0), members).trace_reports
+    assert traced.test_rows == 20 + 2 * 6

@@ -59,8 +59,8 @@ class Federation:
         data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
         data = data and data.with_sample(self.spec)
         store = self.store.opened(self.task, lambda: sender.key)
-        join(self.task, sender, store, self.spec, f"member{number}", data, verifies)
         folder = self.folder / sender.address
+        join(self.task, sender, store, self.spec, f"member{number}", data, verifies, folder=folder)
         self.members[number] = Membership(self.task, sender, store, self.spec, data, folder)
         self.restart(number)
         return number

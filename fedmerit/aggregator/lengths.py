@@ -1,6 +1,6 @@
 """Distances between models, in integers, so that all judges agree."""
 
-from math import frexp
+from math import frexp, isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,11 @@ def squared_lengths(base: Tensors, update: Tensors) -> SquaredLengths:
         elif is_parameter(name, tensor):
             parameters += _squared_distance(tensor, update[name])
     return SquaredLengths(parameters, statistics)
+
+
+def parameter_length(base: Tensors, update: Tensors) -> float:
+    """The Euclidean length of the step, in the parameters' own units."""
+    return isqrt(squared_lengths(base, update).parameters) / (1 << _BITS - _SMALLEST_EXPONENT)
 
 
 def _squared_distance(base: NDArray[Any], update: NDArray[Any]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from fedmerit.documents.member import MemberClaims
 from fedmerit.documents.schema import MAX_CLASSES
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import InputError, MalformedError, UnavailableError
+from fedmerit.examination.auditions import entrants_in
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.pooling import givers_at_start
 from fedmerit.models.custom.admission import admit
@@ -79,7 +81,11 @@ def _load_spec(
     try:
         spec = store.spec(terms.spec)
         desk = Desk(
-            spec, store, device, lambda: list((givers_at_start(chain.events) or {}).values())
+            spec,
+            store,
+            device,
+            lambda: list((givers_at_start(chain.events) or {}).values()),
+            cache(lambda: entrants_in(chain.events)),
         )
         _ = desk.layout  # fails for a model that cannot be built
         promised = terms_of(spec, terms.spec, chain.task.token)

@@ -7,6 +7,7 @@ from fedmerit.audit.database import Database, Note
 from fedmerit.audit.onchain import OnChain
 from fedmerit.documents.dp_sgd import DpSgd, PrivacyClaim
 from fedmerit.documents.factsheet import DpSgdFacts, Spent
+from fedmerit.documents.update import AUDITION
 from fedmerit.errors import InputError
 from fedmerit.trainer.dp.accounting import Accountant
 from fedmerit.trainer.dp.library import require_opacus
@@ -36,6 +37,8 @@ def load_epsilon(
                 revealed.setdefault(member, []).append(at.number)
     members = []
     for member, rounds in sorted(revealed.items()):
+        if (AUDITION, member) in claims:
+            rounds.insert(0, AUDITION)
         spent = _spent_by(database, member, rounds, claims, budget.delta)
         members.append(Spent(member=chain.name(member), **spent))
         database.add("epsilon_spent", member, members[-1].updates, members[-1].epsilon)

@@ -44,21 +44,21 @@ def report_problem(
 
 
 def inclusion_problem(
-    found: object, excuse: str | None, dropped: bool, screened: bool
+    found: object, excuse: str | None, dropped: bool, screened: bool, what: str = "reply"
 ) -> str | None:
     """`excuse` is why the report leaves a reply out, and `dropped` what the contract decided."""
     if dropped != (excuse == "dropped"):
         who, other = ("contract", "report") if dropped else ("report", "contract")
-        return f"its reply is dropped according to the {who}, but not according to the {other}"
+        return f"its {what} is dropped according to the {who}, but not according to the {other}"
     if isinstance(found, UnavailableError):
         return None
     if isinstance(found, MalformedError):
-        return None if excuse else f"its reply was used, but {found}"
+        return None if excuse else f"its {what} was used, but {found}"
     if excuse == "unavailable":
         return (
-            "its reply was left out as unavailable, but can be fetched now: either the judges "
+            f"its {what} was left out as unavailable, but can be fetched now: either the judges "
             "passed it over, or it reached IPFS too late"
         )
     if excuse == "too_large" or (excuse == "malformed" and screened):
-        return f"its reply was left out as {excuse.replace('_', ' ')}, which it is not"
+        return f"its {what} was left out as {excuse.replace('_', ' ')}, which it is not"
     return None

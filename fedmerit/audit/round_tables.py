@@ -14,11 +14,13 @@ from fedmerit.audit.sandbox import MAX_SHOWN
 from fedmerit.chain.types import Kind
 from fedmerit.documents.dp_sgd import PrivacyClaim
 from fedmerit.documents.post_report import PostReport
-from fedmerit.documents.report import Report
+from fedmerit.documents.report import LeftOut, Report
 from fedmerit.documents.trace_report import TraceReport
-from fedmerit.documents.update import UpdateClaims
+from fedmerit.documents.update import AUDITION, UpdateClaims
 from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.evaluator.rule import is_to_audition
 from fedmerit.evaluator.screening import impossible_value
+from fedmerit.examination.auditions import read_audition
 from fedmerit.examination.case import Revealed
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import EXAMINATIONS
@@ -51,6 +53,8 @@ class _Fetched:
     """None for activations."""
     screened: bool
     """Whether the replies were put to every test that makes one malformed."""
+    auditions: dict[int, tuple[Revealed, UpdateClaims | Failure]]
+    """Those that were due, and that a reply presents."""
 
 
 def load_rounds(
@@ -87,11 +91,23 @@ def _fetch(desk: Desk, at: FinishedRound) -> _Fetched:
             raise MalformedError(reason)
         return claims
 
+    def audition(member: int, cid: str) -> UpdateClaims:
+        first = store.model(desk.spec.first_model, desk.layout)
+        return read_audition(store, desk.entrants()[member], cid, first)[1]
+
+    replies = {seat.member: attempt(reply, seat.cid) for seat in case.seats}
     return _Fetched(
         report,
         None if isinstance(model, dict) else model,
-        {seat.member: attempt(reply, seat.cid) for seat in case.seats},
+        replies,
         screened=case.kind == Kind.TRAINING and isinstance(base, dict),
+        auditions={
+            member: (Revealed(member, claims.audition), attempt(audition, member, claims.audition))
+            for member, claims in replies.items()
+            if isinstance(claims, UpdateClaims)
+            and claims.audition
+            and is_to_audition(desk.spec, case.totals.get(member))
+        },
     )
 
 
@@ -99,6 +115,7 @@ class _Loader:
     def __init__(self, database: Database, desk: Desk, test_is_readable: bool) -> None:
         self.reported = Reported()
         self._database, self._desk, self._test_is_readable = database, desk, test_is_readable
+        self._auditioned: set[int] = set()
 
     def load(self, at: FinishedRound, fetched: _Fetched) -> None:
         database = self._database
@@ -116,6 +133,9 @@ class _Loader:
                 self._check_reply(at, seat, fetched, excuses.get(seat.member))
             if at.case.kind == Kind.TRAINING:
                 self._add_update(at, seat, fetched.replies[seat.member], seat.member in excuses)
+        for entry in report.entries if isinstance(report, Report) else ():
+            if entry.audition:
+                self._check_audition(at, entry.member, entry.audition.left_out, fetched)
 
     def _check_report(self, at: FinishedRound, report: AnyReport) -> None:
         # If the one before is missing, that gap is noted under its own round.
@@ -156,18 +176,38 @@ class _Loader:
         elif excuse in ("malformed", "not_finite") and not isinstance(found, MalformedError):
             database.unreplayed["replies_included"].add(at.case.number)
 
+    def _check_audition(
+        self, at: FinishedRound, member: int, left_out: LeftOut | None, fetched: _Fetched
+    ) -> None:
+        database, excuse = self._database, left_out and left_out.kind
+        if member not in fetched.auditions:
+            if not excuse and isinstance(fetched.replies.get(member), UpdateClaims):
+                problem = f"member {member} is paid for an audition that it did not present"
+                database.mismatches["replies_included"].append(at.of_report(problem))
+            return
+        seat, found = fetched.auditions[member]
+        if problem := inclusion_problem(found, excuse, False, True, "audition"):
+            database.mismatches["replies_included"].append(at.of_reply(seat, problem))
+        elif isinstance(found, UnavailableError) and not excuse:
+            database.gaps["replies_included"].append(at.of_reply(seat, f"its audition: {found}"))
+        elif isinstance(found, UpdateClaims) and member not in self._auditioned:
+            self._auditioned.add(member)
+            self._add_claims(AUDITION, seat, found)
+
     def _add_update(
         self, at: FinishedRound, seat: Revealed, found: object, is_left_out: bool
     ) -> None:
-        database, place = self._database, (at.case.number, seat.member)
         if isinstance(found, UpdateClaims):
-            claimed = (found.round, found.member, found.base_model)
-            hashes = (found.data_hash, found.code_hash)
-            database.add("update_claims", *place, seat.cid, *claimed, *hashes)
-            training = flattened(found.training.model_dump(mode="json"), "training.")
-            for key, value in training.items():
-                database.add("claimed_training", *place, key, value)
-            if found.privacy:
-                self.reported.privacy[place] = found.privacy
+            self._add_claims(at.case.number, seat, found)
         elif not is_left_out:
-            database.gaps["update"].append(at.of_reply(seat, f"its reply: {found}"))
+            self._database.gaps["update"].append(at.of_reply(seat, f"its reply: {found}"))
+
+    def _add_claims(self, number: int, seat: Revealed, claims: UpdateClaims) -> None:
+        database, place = self._database, (number, seat.member)
+        claimed = (claims.round, claims.member, claims.base_model)
+        hashes = (claims.data_hash, claims.code_hash)
+        database.add("update_claims", *place, seat.cid, *claimed, *hashes)
+        for key, value in flattened(claims.training.model_dump(mode="json"), "training.").items():
+            database.add("claimed_training", *place, key, value)
+        if claims.privacy:
+            self.reported.privacy[place] = claims.privacy

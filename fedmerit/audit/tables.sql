@@ -63,7 +63,7 @@ CREATE TABLE member_claims (
 CREATE TABLE claimed_labels (member INT, label TEXT);
 CREATE TABLE claimed_mapping (member INT, position INT, step TEXT, PRIMARY KEY (member, position));
 CREATE TABLE claimed_steps (member INT, position INT, step TEXT, PRIMARY KEY (member, position));
-CREATE TABLE update_claims (
+CREATE TABLE update_claims (      -- here and in the next two, round 0 is an audition
   round INT, member INT, cid TEXT, claimed_round INT, claimed_member INT,
   base_model TEXT, data_hash TEXT, code_hash TEXT, PRIMARY KEY (round, member)
 );

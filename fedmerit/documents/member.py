@@ -35,3 +35,5 @@ class MemberClaims(Document):
     """None for a member that only verifies."""
     sample: Cid | None = None
     """The rows that it gives to a pooled validation set."""
+    audition: Cid | None = None
+    """Fixed here, and published only in the member's first turn."""

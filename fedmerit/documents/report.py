@@ -75,12 +75,27 @@ class LeftOut(Record):
     reason: str
 
 
+NOT_FINITE = LeftOut(kind="not_finite", reason="it makes the model's outputs overflow")
+Utility = Annotated[int, Field(gt=-(2**58), le=0)]
+
+
+class Audition(Record):
+    """Minus the loss of the first model, and of that moved towards a member's audition."""
+
+    left_out: LeftOut | None = None
+    """If so, both numbers are 0."""
+    before: Utility = 0
+    after: Utility = 0
+
+
 class Entry(Record):
     """One revealed update. If it is left out, all its numbers are 0."""
 
     member: int = Field(ge=0)
     update: Cid
     left_out: LeftOut | None = None
+    audition: Audition | None = None
+    """Only in a turn that it pays, in place of the update."""
     clip: int = Field(0, ge=0, le=WEIGHT_ONE)
     """What the update is scaled by in an average."""
     scale: int = Field(0, ge=0, le=MAX_SCALE)

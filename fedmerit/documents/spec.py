@@ -76,6 +76,16 @@ class Plan(Document):
         return len(self.privacy.verifiers) if self.privacy else 0
 
     @property
+    def most_trainers(self) -> int:
+        return self.members.count - self.only_verifiers
+
+    @property
+    def holds_auditions(self) -> bool:
+        """Whether `merit` pays trainers who may have to wait for their turns."""
+        drawn = self.rounds.trainers
+        return self.scoring.rule == "merit" and drawn != "all" and drawn < self.most_trainers
+
+    @property
     def tuning_set(self) -> str | None:
         """The rows to fine-tune on: a path in a task file, and a CID in a spec."""
         return self.post_processing.data if self.post_processing else None
@@ -271,6 +281,8 @@ class Spec(Plan):
     first_model: Cid
     lineage: Lineage | None = None
     test_seal: Digest | None = None
+    audition_length: float | None = Field(None, ge=0, le=1e30)
+    """Every audition's step from the first model is scaled to this."""
     version: str = Field(default_factory=installed_version, max_length=100)
     code_hash: Digest = Field(default_factory=code_hash)
     """These two are the initiator's. An audit compares the members' with them."""
@@ -279,6 +291,12 @@ class Spec(Plan):
     def _code_is_only_a_hash(self) -> Self:
         if self.model.file or (self.model.kind == CUSTOM_MODEL and not self.model.file_hash):
             raise ValueError("a spec names a model file by its hash, and never by a path")
+        return self
+
+    @model_validator(mode="after")
+    def _auditions_have_a_length(self) -> Self:
+        if self.holds_auditions and self.audition_length is None:
+            raise ValueError("trainers wait for turns, so audition_length is needed")
         return self
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ import json
 
 from pydantic import Field
 
-from fedmerit.documents.base import Cid, Digest, Document
+from fedmerit.documents.base import Address, Cid, Digest, Document
 from fedmerit.documents.dp_sgd import PrivacyClaim
 from fedmerit.documents.learning import Training
 from fedmerit.documents.tensors import Tensors, tensors_from_bytes, tensors_to_bytes
@@ -12,6 +12,9 @@ from fedmerit.errors import MalformedError
 
 # All claims share one key, since safetensors writes several keys in random order.
 _CLAIMS_KEY = "fedmerit"
+
+AUDITION = 0
+"""The round of an audition, and the id of its member, who has none yet."""
 
 
 class UpdateClaims(Document):
@@ -23,6 +26,10 @@ class UpdateClaims(Document):
     code_hash: Digest
     privacy: PrivacyClaim | None = None
     """Only in a task with DP-SGD."""
+    audition: Cid | None = None
+    """The audition that is published with this update."""
+    author: Address | None = None
+    """Only in an audition."""
 
 
 def update_to_bytes(tensors: Tensors, claims: UpdateClaims) -> bytes:

@@ -5,10 +5,11 @@ from itertools import accumulate
 from fedmerit.documents.learning import Scoring
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.documents.spec import Plan
+from fedmerit.evaluator.audition import worth
 from fedmerit.evaluator.clipping import clip_to_median, level_to_median
 from fedmerit.evaluator.rule import Mix, Outcome, Past, Rule, Table, Totals
 from fedmerit.evaluator.shapley import estimate
-from fedmerit.evaluator.standing import changes, counted, lap_of
+from fedmerit.evaluator.standing import changes, counted
 
 _NOBODY = Mix("plain", 0)
 
@@ -39,8 +40,11 @@ def _pay(
         novel = [0] * len(members)
     else:
         novel = _novel_values(table, len(members), plan.scoring.evaluations, seed)
-    lap = lap_of(past.number, plan.rounds.trainers, len({*past.totals, *members}))
-    return changes(past.totals, members, *counted(outcome.values, novel, change, lap))
+    plain, novel = counted(outcome.values, novel, change)
+    for at, member in enumerate(members):
+        if audition := past.auditions.get(member):
+            plain[at] = novel[at] = worth(audition, plan.most_trainers)
+    return changes(past.totals, members, plain, novel)
 
 
 def _novel_values(table: Table, trainers: int, evaluations: int, seed: bytes) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fedmerit.aggregator.lengths import SquaredLengths
 from fedmerit.documents.learning import Scoring
-from fedmerit.documents.report import WEIGHT_ONE, Game, Method
+from fedmerit.documents.report import WEIGHT_ONE, Audition, Game, Method
 from fedmerit.documents.spec import Plan
 
 Metric = Literal["loss", "accuracy"]
@@ -42,12 +42,17 @@ class Totals(NamedTuple):
     novel: int = 0
 
 
+def is_to_audition(plan: Plan, totals: Totals | None) -> bool:
+    return plan.holds_auditions and not any(totals or ())
+
+
 class Past(NamedTuple):
     """What a round's pay takes from the rounds before it."""
 
-    number: int
     totals: Mapping[int, Totals]
     public: Public
+    auditions: Mapping[int, Audition] = {}
+    """Of the members whose turn an audition pays."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ in the standing that follows from those two sums.
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from math import ceil
 
-from fedmerit.documents.report import SCORE_ONE
 from fedmerit.evaluator.rule import Totals
 
 DEDUCTIBLE = Fraction(1, 5)
@@ -17,34 +15,14 @@ NOVEL_SLACK = 2
 """Novel values are the noisier ones, so they only bound a standing, and loosely."""
 _LEAST_AGREEMENT = Fraction(1, 4)
 """Or one member could void a round for all with a harmful update, and not be charged for it."""
-_MOST_LIFT = 100
-_MOST_NOVEL_LIFT = 32
 _MOST_CHANGE = 2**62
 
 
-def counted(
-    plain: Sequence[int], novel: Sequence[int], change: int, lap: int | None
-) -> tuple[list[int], list[int]]:
-    """The values, scaled so that a round gives or takes no more than its `change` of the loss.
-
-    With turns, whoever is drawn first would take nearly all. So each round of a lap counts alike,
-    unless it changes next to nothing.
-    """
-    plain_size, novel_size = _size(plain), _size(novel)
-    pot: Fraction | int
-    if lap is None:
-        pot, novel_size = min(change, plain_size) * _agreement(plain), max(novel_size, plain_size)
-    else:
-        pot = min(change * _MOST_LIFT, SCORE_ONE // lap**2)
-        novel_size = max(novel_size, plain_size // _MOST_NOVEL_LIFT)
-    return _scaled(plain, pot, plain_size), _scaled(novel, pot, novel_size)
-
-
-def lap_of(number: int, trainers: int | str, members: int) -> int | None:
-    """A lap is the rounds that give each member one turn. None if nobody has to wait for one."""
-    if isinstance(trainers, str) or trainers >= members:
-        return None
-    return max(1, ceil(Fraction(((number - 1) * trainers + 1), members)))
+def counted(plain: Sequence[int], novel: Sequence[int], change: int) -> tuple[list[int], list[int]]:
+    """The values, scaled so that a round gives or takes no more than its `change` of the loss."""
+    size = _size(plain)
+    pot = min(change, size) * _agreement(plain)
+    return _scaled(plain, pot, size), _scaled(novel, pot, max(_size(novel), size))
 
 
 def changes(
@@ -78,5 +56,5 @@ def _agreement(values: Sequence[int]) -> Fraction:
     return max(_LEAST_AGREEMENT, Fraction(sum(values), sum(map(abs, values)) or 1))
 
 
-def _scaled(values: Sequence[int], pot: Fraction | int, size: int) -> list[int]:
+def _scaled(values: Sequence[int], pot: Fraction, size: int) -> list[int]:
     return [round(Fraction(value * pot, size or 1)) for value in values]

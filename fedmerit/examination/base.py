@@ -19,6 +19,7 @@ from fedmerit.models.users_code import UsersCodeError
 from fedmerit.protocol.inputs import Finding, Verdict
 from fedmerit.store import Reader
 
+K = TypeVar("K")
 R = TypeVar("R", bound=Document)
 T = TypeVar("T")
 
@@ -106,13 +107,13 @@ class Examination(ABC, Generic[R]):
         return [_DROPPED if one.member in dropped else next(fetched) for one in revealed]
 
     def _fetch_each(
-        self, cids: Sequence[str], fetch: Callable[[Reader, str], T]
+        self, keys: Sequence[K], fetch: Callable[[Reader, K], T], files_each: int = 1
     ) -> list[T | LeftOut]:
-        store = self._desk.timed_store(waves=max(1, ceil(len(cids) / _FETCHES_AT_ONCE)))
+        store = self._desk.timed_store(files_each * max(1, ceil(len(keys) / _FETCHES_AT_ONCE)))
 
-        def one(cid: str) -> T | LeftOut:
+        def one(key: K) -> T | LeftOut:
             try:
-                return fetch(store, cid)
+                return fetch(store, key)
             except UnavailableError as error:
                 return LeftOut(kind="unavailable", reason=str(error))
             except TooLargeError as error:
@@ -121,4 +122,4 @@ class Examination(ABC, Generic[R]):
                 return LeftOut(kind="malformed", reason=str(error))
 
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-            return list(pool.map(one, cids))
+            return list(pool.map(one, keys))

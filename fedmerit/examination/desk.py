@@ -1,6 +1,6 @@
 """What examining any round of one task takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from fedmerit.documents.report import Report
 from fedmerit.documents.rows import Rows, joined
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import Tensors
+from fedmerit.examination.auditions import Entrant
 from fedmerit.examination.pooling import read_sample
 from fedmerit.models import layout
 from fedmerit.models.custom.admission import lacks_file
@@ -21,6 +22,7 @@ class Desk:
     device: str = "cpu"
     givers: Callable[[], Sequence[str]] = tuple
     """The claims of the trainers with whom the task started."""
+    entrants: Callable[[], Mapping[int, Entrant]] = dict
     _samples: dict[str, Rows] = field(default_factory=dict)
     _pooled: tuple[tuple[str, ...], Rows] | None = None
 

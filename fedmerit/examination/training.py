@@ -5,8 +5,12 @@ from functools import cached_property
 
 from fedmerit.aggregator import fuse_by
 from fedmerit.documents.report import LeftOut, Report
-from fedmerit.documents.tensors import tensors_to_bytes
+from fedmerit.documents.tensors import Tensors, tensors_to_bytes
+from fedmerit.documents.update import UpdateClaims
 from fedmerit.errors import MalformedError, UnavailableError
+from fedmerit.evaluator.audition import stepped
+from fedmerit.evaluator.rule import is_to_audition
+from fedmerit.examination.auditions import read_audition
 from fedmerit.examination.base import Examination, score_of
 from fedmerit.examination.case import Ruling
 from fedmerit.examination.pooling import compare_pools
@@ -16,6 +20,7 @@ from fedmerit.protocol.derivation import screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Submission, Verdict
 from fedmerit.protocol.public import needs_previous, public_files
+from fedmerit.store import Reader
 
 
 class TrainingExamination(Examination[Report]):
@@ -23,7 +28,7 @@ class TrainingExamination(Examination[Report]):
 
     def evaluate(self) -> Report:
         desk = self._desk
-        report = evaluate_round(desk.spec, desk.pooled(self._pool), self._with_past, desk.device)
+        report = evaluate_round(desk.spec, desk.pooled(self._pool), self._complete, desk.device)
         return report.model_copy(update={"pool": self._pool})
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
@@ -32,7 +37,7 @@ class TrainingExamination(Examination[Report]):
 
     def _check_report(self, report: Report, sample: int | None) -> Finding:
         """Under the report's own pool, so that leaving a sample out cannot hide a false table."""
-        desk, inputs = self._desk, self._with_past
+        desk, inputs = self._desk, self._complete
         allowed = self._candidates
         if desk.spec.pool and inputs.previous_cid in report.lacking:
             allowed = self._givers
@@ -76,6 +81,33 @@ class TrainingExamination(Examination[Report]):
         return tuple(dict.fromkeys(self._desk.givers()))
 
     @cached_property
+    def _complete(self) -> RoundInputs:
+        """With the auditions that are due."""
+        inputs, desk = self._with_past, self._desk
+        spec = desk.spec
+        presented = {
+            seat.member: update[1].audition
+            for seat, update in zip(self.case.seats, self._updates, strict=True)
+            if not isinstance(update, LeftOut)
+            and is_to_audition(spec, inputs.totals.get(seat.member))
+        }
+        if not presented:
+            return inputs
+        try:
+            first = desk.timed_store().model(spec.first_model, desk.layout)
+        except (UnavailableError, MalformedError) as error:
+            lacking = LeftOut(kind="unavailable", reason=f"the first model: {error}")
+            return replace(inputs, auditions=dict.fromkeys(presented, lacking))
+        entrants = desk.entrants()
+
+        def model_of(store: Reader, member: int) -> Tensors:
+            audition, _ = read_audition(store, entrants[member], presented[member], first)
+            return stepped(first, audition, spec.audition_length or 0)
+
+        models = self._fetch_each(list(presented), model_of, files_each=2)
+        return replace(inputs, first=first, auditions=dict(zip(presented, models, strict=True)))
+
+    @cached_property
     def _with_past(self) -> RoundInputs:
         """With as much of it as can be fetched. The report says what could not."""
         inputs, desk = self._inputs, self._desk
@@ -92,11 +124,16 @@ class TrainingExamination(Examination[Report]):
         return replace(inputs, previous=previous, public=public)
 
     @cached_property
+    def _updates(self) -> list[tuple[Tensors, UpdateClaims] | LeftOut]:
+        base = self._base
+        return self._fetch_all(self.case.seats, lambda store, cid: store.claimed_update(cid, base))
+
+    @cached_property
     def _inputs(self) -> RoundInputs:
         case, base = self.case, self._base
-        contents = self._fetch_all(case.seats, lambda store, cid: store.update(cid, base))
         submissions = tuple(
-            Submission(*seat, content) for seat, content in zip(case.seats, contents, strict=True)
+            Submission(*seat, update if isinstance(update, LeftOut) else update[0])
+            for seat, update in zip(case.seats, self._updates, strict=True)
         )
         return RoundInputs(
             case.number,

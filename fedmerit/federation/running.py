@@ -144,7 +144,8 @@ def _join_all(
     jobs = []
     for name, key, data in members:
         sender = _funded(network, key, task.terms.stake)
-        join(task, sender, store, spec, name, data)
+        folder = state / sender.address
+        join(task, sender, store, spec, name, data, folder=folder, device=device)
         jobs.append(
             MemberJob(
                 name=name,
@@ -154,7 +155,7 @@ def _join_all(
                 task=task.address,
                 rpc=network.rpc,
                 ipfs=network.ipfs,
-                folder=state / sender.address,
+                folder=folder,
                 device=device,
                 threads=max(1, 2 * cores // len(members)),
                 model_file=model_file,

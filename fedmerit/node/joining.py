@@ -1,5 +1,7 @@
 """Everything that is checked before a stake is locked, and the join itself."""
 
+from pathlib import Path
+
 from pydantic import ValidationError
 
 from fedmerit.chain.allow_list import allow_list_of, proof_for
@@ -14,8 +16,11 @@ from fedmerit.documents.member import DataClaims, MemberClaims
 from fedmerit.documents.spec import Spec
 from fedmerit.documents.tensors import rows_to_bytes
 from fedmerit.errors import FedmeritError, InputError
+from fedmerit.home import home
 from fedmerit.models import layout
+from fedmerit.node.audition import prepare_audition
 from fedmerit.node.identity import LocalData
+from fedmerit.node.membership import state_folder
 from fedmerit.store import Store
 
 # A generous figure for all of one member's transactions in a round, and for joining.
@@ -48,8 +53,14 @@ def join(
     name: str,
     data: LocalData | None,
     verifies: bool = True,
+    *,
+    folder: Path | None = None,
+    device: str = "cpu",
 ) -> None:
-    """Does nothing for a key that has already joined with the same data."""
+    """Does nothing for a key that has already joined with the same data.
+
+    `folder` is the node's, if that is not in the usual place.
+    """
     try:
         claims = data and data_claims(task, sender, spec, data)
     except ValidationError as error:
@@ -69,9 +80,19 @@ def join(
         for cid in filter(None, (spec.validation, spec.tuning_set)):
             store.rows(cid, spec.data)
 
+    audition = None
+    if spec.holds_auditions and data and claims:
+        folder = folder or state_folder(home(), task, sender)
+        audition = prepare_audition(
+            store, spec, data.rows, claims.encoded_hash, sender.address, folder, device
+        )
     sample = store.publish_sample(rows_to_bytes(data.sample)) if data and data.sample else None
     about = MemberClaims(
-        version=installed_version(), code_hash=code_hash(), data=claims, sample=sample
+        version=installed_version(),
+        code_hash=code_hash(),
+        data=claims,
+        sample=sample,
+        audition=audition,
     )
     application = Application(
         name=name.encode(),

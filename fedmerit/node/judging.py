@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # Hostile judges can make a watcher wait three times, and it must still have time to challenge.
 _WAITS_IN_A_REVIEW = 5
+_WAITS_FOR_AUDITIONS = 2
 _SHORTEST_WAIT_SECONDS = 2.0
 _WITHHELD = "the task is private, so the reason is only in the challenger's log"
 
@@ -158,7 +159,8 @@ class Judge:
         desk, review = self._membership.desk, self._task.terms.min_review
         if review == 0:
             return desk
-        patience = max(review / _WAITS_IN_A_REVIEW, _SHORTEST_WAIT_SECONDS)
+        waits = _WAITS_IN_A_REVIEW + _WAITS_FOR_AUDITIONS * desk.spec.holds_auditions
+        patience = max(review / waits, _SHORTEST_WAIT_SECONDS)
         return replace(desk, store=desk.store.within(patience))
 
 

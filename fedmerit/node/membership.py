@@ -5,10 +5,12 @@ from functools import cached_property
 from math import inf
 from pathlib import Path
 
+from fedmerit.chain.contract import Event
 from fedmerit.chain.sender import Sender
 from fedmerit.chain.task import Task
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import UnreachableError
+from fedmerit.examination.auditions import Entrant, entrants_in
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.pooling import OPENING_EVENTS, givers_at_start
 from fedmerit.node.identity import LocalData
@@ -31,13 +33,20 @@ class Membership:
 
     @cached_property
     def desk(self) -> Desk:
-        return Desk(self.spec, self.store, self.device, self._givers)
+        return Desk(self.spec, self.store, self.device, self._givers, self._entrants)
 
     def _givers(self) -> list[str]:
-        if (givers := givers_at_start(self.task.events(*OPENING_EVENTS))) is None:
+        return list((givers_at_start(self._opening()) or {}).values())
+
+    def _entrants(self) -> dict[int, Entrant]:
+        return entrants_in(self._opening())
+
+    def _opening(self) -> list[Event]:
+        events = list(self.task.events(*OPENING_EVENTS))
+        if givers_at_start(events) is None:
             # Judging with a part of the members would make an honest report look wrong.
             raise UnreachableError("The chain's endpoint does not show the task's start yet.")
-        return list(givers.values())
+        return events
 
 
 def state_folder(home: Path, task: Task, sender: Sender) -> Path:

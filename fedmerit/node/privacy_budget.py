@@ -40,10 +40,11 @@ def check_budget(spec: Spec, rows: int, cap: float) -> None:
             "This task pools rows from each trainer for its validation set. They leave without "
             "noise, so --max-epsilon forbids joining it. Ask the initiator for one without [pool]."
         )
-    first, last = (claim_after(spec, rows, updates) for updates in (1, planned_updates(spec)))
+    counts = (1 + spec.holds_auditions, planned_updates(spec))
+    first, last = (claim_after(spec, rows, updates) for updates in counts)
     if first.epsilon > cap:
         raise FedmeritError(
-            f"One update would spend an epsilon of {first.epsilon:.3g}, over --max-epsilon "
+            f"The first turn would spend an epsilon of {first.epsilon:.3g}, over --max-epsilon "
             f"{cap:g}. Ask the initiator for a smaller dp_sgd.epsilon, or use --role verify."
         )
     log.info(
@@ -70,8 +71,9 @@ class PrivacyBudget:
 
     def next_claim(self) -> PrivacyClaim:
         """What will have been spent with one more update, which may be refused as too much."""
-        updates = max(self._recorded(), self._revealed_before_start)
-        claim = claim_after(self._membership.spec, self._rows, updates + 1)
+        spec = self._membership.spec
+        updates = max(self._recorded(), self._revealed_before_start + spec.holds_auditions)
+        claim = claim_after(spec, self._rows, updates + 1)
         if claim.epsilon > self._limit:
             raise OverBudgetError(
                 f"another update would bring epsilon to {claim.epsilon:.3g}, over this member's "

@@ -71,7 +71,7 @@ def run_node(
         log.warning("%s", _what_activations_reveal(spec.ctfl))
     folder = state_folder(home(), task, sender)
     with sole_node(folder):
-        enter = partial(join, task, sender, store, spec, name, data, verifies)
+        enter = partial(join, task, sender, store, spec, name, data, verifies, device=device)
         enter()
         me = task.account(sender.address)
         stake = task.token.text(me.member.stake)

@@ -10,7 +10,10 @@ from fedmerit.documents.code import code_hash
 from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.update import UpdateClaims, update_to_bytes
 from fedmerit.errors import InputError, MalformedError, UnavailableError
+from fedmerit.evaluator.rule import Totals, is_to_audition
+from fedmerit.examination.case import plus
 from fedmerit.models.users_code import UsersCodeError
+from fedmerit.node.audition import kept_audition, prepare_audition
 from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import data_claims
 from fedmerit.node.membership import Membership
@@ -53,6 +56,8 @@ class Trainer:
             )
             return None
         if pending.cid:
+            if self._is_to_audition(at, me) and (kept := kept_audition(self._membership.folder)):
+                self._membership.store.publish(kept)
             self._membership.store.publish(self._outbox.content(at.number))
         return self._membership.task.reveal(at, pending.cid, bytes.fromhex(pending.salt))
 
@@ -85,9 +90,10 @@ class Trainer:
         spec = membership.spec
         try:
             privacy = self._budget.next_claim() if self._budget else None
+            audition = self._audition() if self._is_to_audition(at, me) else None
             log.info("Round %d: training on %d rows.", at.number, len(self._data.rows))
             trained = train(spec, model, self._data.rows, at.number, me.id, membership.device)
-        except (OverBudgetError, UsersCodeError) as error:
+        except (OverBudgetError, UnavailableError, UsersCodeError) as error:
             log.error("Round %d: passing, since %s", at.number, error)
             return b""
         claims = UpdateClaims(
@@ -98,10 +104,28 @@ class Trainer:
             data_hash=self._data_hash,
             code_hash=code_hash(),
             privacy=privacy,
+            audition=audition,
         )
         if self._budget and privacy:
             self._budget.spend(privacy)  # before the update is saved, so no crash loses the count
         return update_to_bytes(trained, claims)
+
+    def _is_to_audition(self, at: Round, me: Account) -> bool:
+        totals = plus(Totals(), me.member.totals)
+        return at.kind == Kind.TRAINING and is_to_audition(self._membership.spec, totals)
+
+    def _audition(self) -> str | None:
+        """A lost one is trained again, unless its noise was secret and so cannot be repeated."""
+        own = self._membership
+        if kept := kept_audition(own.folder):
+            return own.store.cid_of(kept)
+        log.error("This member's audition is not in %s, so this turn may earn nothing.", own.folder)
+        if own.spec.dp_sgd:
+            return None
+        rows, author = self._data.rows, own.sender.address
+        return prepare_audition(
+            own.store, own.spec, rows, self._data_hash, author, own.folder, own.device
+        )
 
     def _commitment(self, pending: Pending) -> bytes:
         task, address = self._membership.task, self._membership.sender.address

@@ -54,7 +54,7 @@ def expect_arithmetic(
             raise MismatchError(f"the table holds the impossible utility {reported[mix]}")
         return reported[mix]
 
-    past = Past(report.round, totals, what_is_public(report.previous, report.lacking))
+    past = Past(totals, what_is_public(report.previous, report.lacking))
     derived = derive(plan, bytes.fromhex(report.seed), report.entries, geometry, look_up, past)
     if report.table != derived.table:
         raise MismatchError("the table is not the list of coalitions that the seed calls for")

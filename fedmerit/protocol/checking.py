@@ -1,7 +1,7 @@
 """Checking another judge's report: the exact part whole, then the measurements again."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from math import inf
 from random import SystemRandom
 from typing import Any, NamedTuple
@@ -62,6 +62,7 @@ def check_report(
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
         findings += _check_measurements(meter, mixer, members, claims)
+        findings += _check_auditions(meter, inputs, report)
     except MismatchError as mismatch:
         return Finding(Verdict.WRONG, str(mismatch))
     if all(finding.verdict < Verdict.CONTESTED for finding in findings):
@@ -159,13 +160,45 @@ def _check_measurements(
             suspects.update(unstable)
             reason = f"{what} is not finite here, or depends on rounding"
             yield Finding(Verdict.CONTESTED, reason, tuple(members[one] for one in unstable))
-        elif distance > SIGN_WITHIN:
-            reason = f"{what} is {distance:.3g} tolerances or more from what is measured here"
-            if isinstance(value, int):
-                reason += f": it is reported as {abs(value) / SCORE_ONE:.9f}"
-            if distance > CHALLENGE_BEYOND:
-                raise MismatchError(reason)
-            yield Finding(Verdict.OFF if distance > UPHOLD_BEYOND else Verdict.CLOSE, reason)
+        else:
+            yield from _check_distance(what, value, distance)
+
+
+def _check_auditions(meter: Meter, inputs: RoundInputs, report: Report) -> Iterator[Finding]:
+    """A watcher measures them all too, as each is most of a member's pay."""
+    first_outputs = cache(lambda: meter.outputs(inputs.first or {}))
+    for entry in report.entries:
+        member, theirs, mine = entry.member, entry.audition, inputs.auditions.get(entry.member)
+        if theirs is None or mine is None:  # its update is left out, there or here
+            continue
+        overflowed = theirs.left_out is not None and theirs.left_out.kind == "not_finite"
+        if isinstance(mine, LeftOut) or (theirs.left_out and not overflowed):
+            yield from compare_inclusion("audition", member, theirs.left_out, mine)
+            continue
+        assert inputs.first
+        reason = f"the judges differ on whether the audition of member {member} can be measured"
+        doubt = Finding(Verdict.CONTESTED, reason, (member,))
+        if overflowed:
+            if not (meter.overflows(mine) or meter.overflows(inputs.first)):
+                yield doubt
+            continue
+        for when, model, outputs, value in (
+            ("before", inputs.first, first_outputs(), theirs.before),
+            ("after", mine, meter.outputs(mine), theirs.after),
+        ):
+            what = f"the loss {when} the audition of member {member}"
+            distance = _distance(meter, model, outputs, "loss", value)
+            yield from [doubt] if distance is None else _check_distance(what, value, distance)
+
+
+def _check_distance(what: str, value: Claimed, distance: float) -> Iterator[Finding]:
+    if distance > SIGN_WITHIN:
+        reason = f"{what} is {distance:.3g} tolerances or more from what is measured here"
+        if isinstance(value, int):
+            reason += f": it is reported as {abs(value) / SCORE_ONE:.9f}"
+        if distance > CHALLENGE_BEYOND:
+            raise MismatchError(reason)
+        yield Finding(Verdict.OFF if distance > UPHOLD_BEYOND else Verdict.CLOSE, reason)
 
 
 def _distance(

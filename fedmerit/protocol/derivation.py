@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from fedmerit.aggregator.lengths import squared_lengths
 from fedmerit.aggregator.registry import COALITION, FUSIONS
-from fedmerit.documents.report import Entry, LeftOut, Measured, Method, WhyKept
+from fedmerit.documents.report import Audition, Entry, LeftOut, Measured, Method, WhyKept
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.evaluator.registry import RULES
-from fedmerit.evaluator.rule import Mix, Past, Table, Totals
+from fedmerit.evaluator.rule import Mix, Past, Table, Totals, is_to_audition
 from fedmerit.evaluator.screening import impossible_value
 from fedmerit.protocol.inputs import RoundInputs
+
+_NO_AUDITION = Audition(left_out=LeftOut(kind="malformed", reason="the member presents none"))
 
 
 class Geometry(NamedTuple):
@@ -54,7 +56,7 @@ def geometry_of(plan: Plan, base: Tensors, updates: Sequence[Tensors]) -> Geomet
 def derive(
     plan: Plan, seed: bytes, seats: Sequence[Entry], geometry: Geometry, table: Table, past: Past
 ) -> Derived:
-    """Of each seat, only the member, the update and why it is left out are read."""
+    """Of each seat, only the member, the update, the audition and why it is left out count."""
     clips, fusion, rule = geometry.clips, plan.fusion, RULES[plan.scoring.rule]
     used: dict[Mix, int] = {}
 
@@ -70,6 +72,12 @@ def derive(
         new_model = Mix("fused", sum(1 << trainer for trainer in chosen))
     weights = new_model.weights(clips)
     members = [seat.member for seat in seats if not seat.left_out]
+    auditions = {
+        seat.member: _as_counted(seat.audition or _NO_AUDITION)
+        for seat in seats
+        if not seat.left_out and is_to_audition(plan, past.totals.get(seat.member))
+    }
+    past = past._replace(auditions=auditions)
     pay = rule.pay(recorded, replace(outcome, new_model=new_model), members, plan, past, seed)
     numbers = zip(clips, geometry.scales, pay, weights, strict=True)
     entries = []
@@ -80,6 +88,7 @@ def derive(
                 member=seat.member,
                 update=seat.update,
                 left_out=seat.left_out,
+                audition=auditions.get(seat.member),
                 clip=clip,
                 scale=scale,
                 score=added.paid,
@@ -98,3 +107,7 @@ def derive(
         model_kept=None if any(weights) else why_kept,
         new_model=new_model,
     )
+
+
+def _as_counted(audition: Audition) -> Audition:
+    return Audition(left_out=audition.left_out) if audition.left_out else audition

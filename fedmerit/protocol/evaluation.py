@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fedmerit.documents.report import Entry, LeftOut, Report, fixed_accuracy_of
+from fedmerit.documents.report import NOT_FINITE, Entry, LeftOut, Report, fixed_accuracy_of
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
@@ -13,12 +13,11 @@ from fedmerit.evaluator.meter import Meter
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix, Past
+from fedmerit.protocol.auditions import hear_auditions
 from fedmerit.protocol.derivation import derive, geometry_of, screened
 from fedmerit.protocol.inputs import RoundInputs
 from fedmerit.protocol.public import earlier_models, lacking_in, public_models, what_is_public
 from fedmerit.protocol.stopping import is_last, plateau_after
-
-_NOT_FINITE = LeftOut(kind="not_finite", reason="it makes the model's outputs overflow")
 
 
 class _OverflowError(Exception):
@@ -43,22 +42,28 @@ def evaluate_round(
                 ) from None
             scored = [at for at, content in enumerate(contents) if not isinstance(content, LeftOut)]
             for trainer in overflow.trainers:
-                contents[scored[trainer]] = _NOT_FINITE
+                contents[scored[trainer]] = NOT_FINITE
 
 
 def _report(
     plan: Plan, meter: Meter, inputs: RoundInputs, contents: Sequence[Tensors | LeftOut]
 ) -> Report:
     updates = [content for content in contents if not isinstance(content, LeftOut)]
+    auditions = hear_auditions(meter, inputs)
     seats = [
-        Entry(member=one.member, update=one.cid, left_out=why if isinstance(why, LeftOut) else None)
+        Entry(
+            member=one.member,
+            update=one.cid,
+            left_out=why if isinstance(why, LeftOut) else None,
+            audition=auditions.get(one.member),
+        )
         for one, why in zip(inputs.submissions, contents, strict=True)
     ]
     geometry = geometry_of(plan, inputs.base, updates)
     lacking, public = lacking_in(plan, inputs), public_models(plan, inputs)
     scored = dict(enumerate(updates))
     mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
-    past = Past(inputs.number, inputs.totals, what_is_public(inputs.previous_cid, lacking))
+    past = Past(inputs.totals, what_is_public(inputs.previous_cid, lacking))
 
     @contextmanager
     def built(mix: Mix) -> Iterator[Tensors]:

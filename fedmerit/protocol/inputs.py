@@ -33,6 +33,10 @@ class RoundInputs:
     """By CID, those of `public_files` that this judge has."""
     totals: Mapping[int, Totals] = field(default_factory=dict)
     """Every member's sums on chain, before this round."""
+    auditions: Mapping[int, Tensors | LeftOut] = field(default_factory=dict)
+    """For each member whose audition is due, the model to measure, or why this judge has none."""
+    first: Tensors | None = None
+    """The task's first model, if there is an audition to measure."""
 
 
 class Verdict(IntEnum):

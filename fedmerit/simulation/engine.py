@@ -18,9 +18,10 @@ from fedmerit.documents.spec import Plan, Spec
 from fedmerit.documents.tensors import Tensors, rows_to_bytes
 from fedmerit.documents.terms import Members
 from fedmerit.documents.trace_report import TraceReport
-from fedmerit.documents.update import UpdateClaims, update_to_bytes
+from fedmerit.documents.update import AUDITION, UpdateClaims, update_to_bytes
 from fedmerit.errors import MalformedError
 from fedmerit.evaluator.rule import Totals
+from fedmerit.examination.auditions import Entrant
 from fedmerit.examination.case import Case, Revealed, Ruling, plus
 from fedmerit.examination.desk import Desk
 from fedmerit.examination.registry import examine
@@ -60,8 +61,7 @@ class Simulated:
     @property
     def rewards(self) -> list[int]:
         """In token units, without judges' fees, in the members' order."""
-        trainers = self.spec.members.count - self.spec.only_verifiers
-        return [self.ledger.reward(member + 1) for member in range(trainers)]
+        return [self.ledger.reward(member + 1) for member in range(self.spec.most_trainers)]
 
 
 def simulate(
@@ -102,7 +102,10 @@ class _Task:
         for content in contents:
             self._memory.add(content, pin=True)
         self._pool: tuple[str, ...] = ()
-        self._desk = Desk(spec, Reader(self._memory), device, lambda: self._pool)
+        self._entrants: dict[int, Entrant] = {}
+        self._auditions: dict[int, str] = {}
+        reader = Reader(self._memory)
+        self._desk = Desk(spec, reader, device, lambda: self._pool, lambda: self._entrants)
         self._members = {number: self._joined(one) for number, one in enumerate(members, start=1)}
         self._electorate = Electorate(first_seed(spec), trainers_of(spec))
         for member in self._members:
@@ -118,6 +121,8 @@ class _Task:
         self._history: list[Tensors] = []
         self._last_updates: dict[int, Tensors] = {}
         self._adopt(spec.first_model)
+        for member in self._members if spec.holds_auditions else ():
+            self._bind_audition(member)
 
     def train(self, number: int, draw: Draw | None) -> Report:
         judges = self._elect_judges()
@@ -173,6 +178,14 @@ class _Task:
             self._pool += (self._memory.add(claims.to_bytes(), pin=True),)
         return replace(member, rows=data.rows)
 
+    def _bind_audition(self, member: int) -> None:
+        address = f"0x{member:040x}"
+        self._auditions[member] = cid = self._update(AUDITION, member, address)
+        claims = MemberClaims(
+            version=self._spec.version, code_hash=code_hash(), data=None, audition=cid
+        )
+        self._entrants[member] = Entrant(address, self._memory.add(claims.to_bytes(), pin=True))
+
     def _elect_judges(self) -> Judges:
         judges = self._electorate.elect_judges()
         assert judges, "a plan has two verifiers or more"
@@ -181,7 +194,7 @@ class _Task:
     def _reseed(self, number: int, members: Sequence[int]) -> None:
         self._electorate.reseed(number, (salt_of(self._spec.seed, number, one) for one in members))
 
-    def _update(self, number: int, member: int) -> str:
+    def _update(self, number: int, member: int, author: str | None = None) -> str:
         who, desk = self._members[member], self._desk
         turn = Turn(
             plan=self._spec,
@@ -201,8 +214,11 @@ class _Task:
             training=self._spec.training,
             data_hash=_NO_DATA_HASH,
             code_hash=code_hash(),
+            audition=None if any(self._totals[member]) else self._auditions.get(member),
+            author=author,
         )
-        return self._memory.add(update_to_bytes((who.behaviour or Turn.train)(turn), claims))
+        content = update_to_bytes((who.behaviour or Turn.train)(turn), claims)
+        return self._memory.add(content, pin=number == AUDITION)
 
     def _activations(self, number: int, member: int) -> str:
         spec, rows = self._spec, self._members[member].rows

@@ -10,6 +10,7 @@ import numpy as np
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.documents.update import AUDITION
 from fedmerit.trainer import train
 
 
@@ -35,6 +36,7 @@ class Turn:
 
     plan: Plan
     number: int
+    """0 for an audition."""
     member: int
     """Its position, from 1, which is its id on chain."""
     rows: Rows
@@ -54,8 +56,8 @@ class Turn:
         """With no arguments, what an honest member submits."""
         rows = self.rows if rows is None else rows
         noise = generator_for(self.plan.seed, self.number, self.member, Purpose.PRIVACY).bytes
-        plan = plan or self.plan
-        return train(plan, self.model, rows, self.number, self.member, self.device, noise)
+        plan, member = plan or self.plan, AUDITION if self.number == AUDITION else self.member
+        return train(plan, self.model, rows, self.number, member, self.device, noise)
 
 
 Behaviour = Callable[[Turn], Tensors]

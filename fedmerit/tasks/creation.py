@@ -23,6 +23,7 @@ from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.first_model import check_first_model
 from fedmerit.tasks.readers import check_readers
 from fedmerit.tasks.sealing import seal
+from fedmerit.tasks.yardstick import audition_length
 from fedmerit.trainer.post.registry import method_of
 from fedmerit.trainer.rehearsal import rehearse
 
@@ -81,6 +82,7 @@ def spec_of(
         first_model=cid_of(contents[1]),
         lineage=start.lineage if start else None,
         test_seal=test_seal,
+        audition_length=audition_length(plan, first, validation) if plan.holds_auditions else None,
     )
     return spec, contents
 

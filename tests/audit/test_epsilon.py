@@ -109,7 +109,7 @@ def test_a_cap_refuses_a_task_that_cannot_keep_it(federation):
     for changes, cap, cause in [
         ({"dp_sgd": None}, 5, "without DP-SGD"),
         ({"pool": Pool()}, 5, "leave without noise"),
-        ({}, 0.5, "One update would spend"),
+        ({}, 0.5, "The first turn would spend"),
     ]:
         with pytest.raises(FedmeritError, match=cause):
             check_budget(spec.model_copy(update=changes), 60, cap)

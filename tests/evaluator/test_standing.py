@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmerit.evaluator.rule import Totals
-from fedmerit.evaluator.standing import changes, counted, lap_of
+from fedmerit.evaluator.standing import changes, counted
 
 VALUES = st.lists(st.integers(-(10**12), 10**12), min_size=3, max_size=3)
 
@@ -19,7 +19,7 @@ def test_a_score_takes_back_what_a_member_no_longer_stands_at():
 
 @given(VALUES, VALUES, st.integers(0, 10**12))
 def test_a_round_gives_and_takes_no_more_than_the_loss_changed(plain, novel, change):
-    for values in counted(plain, novel, change, None):
+    for values in counted(plain, novel, change):
         assert sum(value for value in values if value > 0) <= change + 2
         assert sum(value for value in values if value < 0) >= -change - 2
 
@@ -28,10 +28,3 @@ def test_a_round_counts_for_less_as_its_gains_and_losses_cancel_but_never_for_no
     assert counted([300, 100], [0, 0], 1000, None)[0] == [300, 100]
     assert counted([300, -100], [0, 0], 1000, None)[0] == [150, -50]
     assert counted([100, -300], [0, 0], 1000, None)[0] == [25, -75]
-
-
-def test_the_rounds_of_a_lap_count_alike():
-    assert [lap_of(number, 5, 20) for number in (1, 4, 5, 8, 9)] == [1, 1, 2, 2, 3]
-    assert lap_of(9, "all", 20) is lap_of(9, 20, 20) is None
-    first = counted([3 * 10**8, 10**8], [3 * 10**8, 10**8], 4 * 10**8, 1)
-    assert counted([3 * 10**7, 10**7], [3 * 10**6, 10**6], 4 * 10**7, 1) == first

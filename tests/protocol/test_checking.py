@@ -42,7 +42,7 @@ def forged(report, change, inputs=INPUTS, plan=PLAN):
         report.entries,
         geometry_as_reported(plan, report),
         lambda mix: change(mix, table.get(mix, -SCORE_ONE)),
-        Past(inputs.number, inputs.totals, what_is_public(report.previous, report.lacking)),
+        Past(inputs.totals, what_is_public(report.previous, report.lacking)),
     )
     keys = ("entries", "table", "method", "model_kept")
     return report.model_copy(update={key: getattr(derived, key) for key in keys})

@@ -22,11 +22,12 @@ _ORDERS = (1.5, 2.5, 3.5, *range(2, 13), 14, 16, 20, 24, 28, 32, 40, 48, 64, 96,
 
 
 def planned_updates(plan: Plan) -> int:
-    """How many a member spreads the spec's epsilon over."""
+    """How many a member spreads the spec's epsilon over. An audition is one of them."""
     rounds, drawn = plan.rounds.count, plan.rounds.trainers
     if drawn == "all":
         return rounds
-    return min(rounds, ceil(rounds * drawn / (plan.members.count - JUDGES)) + 1)
+    turns = min(rounds, ceil(rounds * drawn / (plan.members.count - JUDGES)) + 1)
+    return turns + plan.holds_auditions
 
 
 def mechanism_for(plan: Plan, rows: int) -> Mechanism:

@@ -1,0 +1,51 @@
+"""A trainer's audition, which is made before it joins and kept on disk until its first turn."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from fedmerit.documents.code import code_hash
+from fedmerit.documents.rows import Rows
+from fedmerit.documents.spec import Spec
+from fedmerit.documents.update import AUDITION, UpdateClaims, update_from_bytes, update_to_bytes
+from fedmerit.errors import MalformedError
+from fedmerit.home import write_private
+from fedmerit.models import layout
+from fedmerit.store import Reader
+from fedmerit.trainer import train
+from fedmerit.trainer.dp.accounting import claim_after
+
+log = logging.getLogger(__name__)
+
+_FILE = "audition.safetensors"
+
+
+def kept_audition(folder: Path) -> bytes | None:
+    try:
+        return (folder / _FILE).read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def prepare_audition(
+    store: Reader, spec: Spec, rows: Rows, data_hash: str, author: str, folder: Path, device: str
+) -> str:
+    """Its CID. One from the same rows is kept, as a join that binds it may yet be mined."""
+    first, content = store.model(spec.first_model, layout(spec)), kept_audition(folder)
+    with suppress(MalformedError):
+        if content and update_from_bytes(content, first)[1].data_hash == data_hash:
+            return store.cid_of(content)
+    log.info("Training an audition on %d rows. It is published in the first turn.", len(rows))
+    claims = UpdateClaims(
+        round=AUDITION,
+        member=AUDITION,
+        author=author,
+        base_model=spec.first_model,
+        training=spec.training,
+        data_hash=data_hash,
+        code_hash=code_hash(),
+        privacy=claim_after(spec, len(rows), 1) if spec.dp_sgd else None,
+    )
+    content = update_to_bytes(train(spec, first, rows, AUDITION, AUDITION, device), claims)
+    write_private(folder / _FILE, content)
+    return store.cid_of(content)

@@ -1,0 +1,107 @@
+"""With turns, a first turn is paid by what the member fixed before it joined."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+
+from fedmerit.chain.types import Phase
+from fedmerit.documents.member import MemberClaims
+from fedmerit.errors import UnavailableError
+from fedmerit.examination.case import Case
+from fedmerit.examination.registry import examine
+from fedmerit.node.audition import kept_audition
+from fedmerit.node.training import Trainer
+from fedmerit.protocol.inputs import Verdict
+from fedmerit.store import Reader
+
+TURNS = {"rounds.trainers": 2, "rounds.count": 6}
+
+
+def turns_of(f, member):
+    reports = map(f.report, range(1, f.task.status().finished_rounds + 1))
+    return [entry for report in reports for entry in report.entries if entry.member == member]
+
+
+def bound_by(f, member):
+    claims = f.members[member].desk.entrants()[member].claims
+    return f.store.document(MemberClaims, claims).audition
+
+
+def assert_nobody_lost_stake(f):
+    assert {f.account(one).member.stake for one in f.members} == {f.task.terms.stake}
+
+
+def test_an_audition_stays_at_home_until_its_turn_and_pays_once(federation):
+    f = federation(4, TURNS)
+    for member in f.members:
+        with pytest.raises(UnavailableError):
+            f.store.within(0.1).update(bound_by(f, member), f.members[member].desk.layout)
+        f.restart(member)
+    (f.members[1].folder / "audition.safetensors").unlink()  # it is trained again
+    f.play()
+    for member in f.members:
+        first, *later = turns_of(f, member)
+        assert first.audition.after > first.audition.before
+        assert first.parts[0] == first.parts[1] > 0
+        assert later and all(entry.audition is None for entry in later)
+    assert not f.events("SentBack") and not f.events("Challenged")
+
+
+def test_another_audition_than_the_bound_one_or_a_borrowed_one_earns_nothing(federation):
+    f = federation(4, TURNS, joining=3)
+    borrowed = kept_audition(f.members[1].folder)
+    cid = f.store.publish(borrowed)
+    with patch("fedmerit.node.joining.prepare_audition", return_value=cid):
+        f.join()
+    for member in (3, 4):
+        f.members[member].folder.mkdir(exist_ok=True)
+        (f.members[member].folder / "audition.safetensors").write_bytes(borrowed)
+    f.play()
+    for member, reason in ((3, "not the one with which"), (4, "another author")):
+        first, second, *_ = turns_of(f, member)
+        assert reason in first.audition.left_out.reason
+        assert first.left_out is None and first.score <= 0
+        assert second.audition is None and second.left_out is None
+    assert turns_of(f, 1)[0].parts[0] > 0
+    assert_nobody_lost_stake(f)
+
+
+def test_an_audition_that_cannot_be_fetched_blocks_nothing_and_counts_in_a_later_turn(federation):
+    f = federation(4, TURNS)
+    late = f.task.status().seats[0].member
+    with patch.object(Trainer, "_is_to_audition", lambda _, at, me: at.phase == Phase.COMMIT):
+        f.play(until=Phase.EVALUATE)
+    for member in f.members.values():
+        member.desk.store = member.desk.store.within(0.5)
+    f.play(until=Phase.REVIEW)
+    for member in f.members.values():
+        member.desk.store = member.store
+    f.play()
+    first, second, *_ = turns_of(f, late)
+    assert (first.audition.left_out.kind, first.parts) == ("unavailable", (0, 0, 0))
+    assert first.left_out is None
+    assert second.audition.left_out is None and second.parts[0] > 0
+    assert_nobody_lost_stake(f)
+
+
+def test_judges_who_differ_about_claims_contest_that_member_without_blame(federation):
+    f = federation(4, TURNS)
+    f.play(until=Phase.EVALUATE)
+    case, desk = Case.current(f.task, f.task.status()), f.members[1].desk
+    member = case.seats[0].member
+
+    class Lacking:
+        def fetch(self, cid, *limits):
+            if cid == desk.entrants()[member].claims:
+                raise UnavailableError("not found")
+            return f.store.ipfs.fetch(cid, *limits)
+
+    desks = (desk, replace(desk, store=Reader(Lacking())))
+    for evaluator, checker in (desks, desks[::-1]):
+        examination = examine(evaluator, case)
+        report = examination.evaluate()
+        ruling = examination.ruling_of(report, f.store.publish(report))
+        assert examine(evaluator, case).check(ruling).verdict == Verdict.SOUND
+        finding = examine(checker, case).check(ruling)
+        assert (finding.verdict, finding.contested) == (Verdict.CONTESTED, (member,))

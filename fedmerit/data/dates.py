@@ -117,7 +117,7 @@ def read_dates(table: Table, name: str, near_year: int) -> NDArray[np.float64]:
             "Write it like 2024-01-31, or leave the cell empty if the value is missing."
         )
     seconds = np.round(np.array(days, np.float64) * _SECONDS)
-    return np.asarray(seconds[codes] / _SECONDS, np.float64)
+    return seconds[codes] / _SECONDS
 
 
 def _is_day_first(table: Table, name: str, codes: NDArray[np.intp], texts: list[str]) -> bool:
@@ -156,7 +156,8 @@ def _orders_shown(texts: Iterable[str]) -> Iterator[bool]:
 def cycle_inputs(days: NDArray[np.float64], cycle: Cycle) -> NDArray[np.float64]:
     """Shape (rows, 2). On a circle, December lies beside January."""
     angles = tau * (days / _DAYS_IN[cycle] % 1)
-    return np.nan_to_num(np.stack([np.sin(angles), np.cos(angles)], axis=1))
+    inputs = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    return np.where(np.isnan(inputs), 0, inputs)
 
 
 def cycles_shown(days: NDArray[np.float64]) -> tuple[Cycle, ...]:

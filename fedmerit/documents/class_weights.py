@@ -38,4 +38,5 @@ def shares(schema: Schema, labels: NDArray[np.int64]) -> tuple[float, ...]:
 def _counts(schema: Schema, labels: NDArray[np.int64]) -> NDArray[np.int64]:
     """A class without rows counts as the rarest does."""
     counts = np.bincount(labels, minlength=len(schema.classes))
-    return np.maximum(counts, counts[counts > 0].min())
+    counts[counts == 0] = counts[counts > 0].min()
+    return counts

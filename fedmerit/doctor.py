@@ -17,7 +17,8 @@ from fedmerit.tasks.costs import estimate_gas
 _MOST_BEHIND_SECONDS = 60
 _MOST_AHEAD_SECONDS = 600
 _FETCH_SECONDS = 10.0
-_SOME_GAS = 1_000_000
+_GAS_TO_BEGIN = 1_000_000
+_GAS_TO_WITHDRAW = 200_000
 
 
 class Check(NamedTuple):
@@ -91,13 +92,14 @@ class _Doctor:
 
     def gas(self) -> str:
         chain, owner = self._settings.chain, self._settings.address(None)
-        gas, purpose = _SOME_GAS, "a few transactions"
-        if task := self._task:
-            status = task.status()
-            estimate = estimate_gas(task.terms, status.finished_rounds)
-            joins = task.account(owner).id == 0 and owner != task.initiator
-            if status.round.phase != Phase.ENDED and owner != task.initiator:
-                gas, purpose = estimate["both"], "the task" if joins else "the rest of the task"
+        task = self._task
+        if task is None:
+            gas, purpose = _GAS_TO_BEGIN, "creating or joining a task"
+        elif owner == task.initiator or task.status().round.phase == Phase.ENDED:
+            gas, purpose = _GAS_TO_WITHDRAW, "a withdrawal"
+        else:
+            estimate = estimate_gas(task.terms, task.status().finished_rounds)
+            gas, purpose = estimate["both"], "a member's duties to the end"
         require_wei(chain, owner, gas * max(fees_now(chain).values()))
         held = chain.gas_balance(owner) / 1e18
         return f"It has {held:.6g} of the chain's coin, enough for {purpose} at present fees."

@@ -145,7 +145,7 @@ def host(settings: Settings, address: str, as_json: bool) -> None:
     if not reachable_at(settings.kubo(stays=True)):
         log.warning("Members cannot dial this Kubo. Run `fedmerit ipfs up --listen ADDRESS:PORT`.")
     result = hosting.host(hosted, settings.store_of(hosted))
-    print_fields(result._asdict(), as_json)
+    print_fields(result._asdict() if as_json or result.missing else {"kept": result.kept}, as_json)
     if result.missing:
         log.warning("No peer delivered those. Run this again when the members are back online.")
         sys.exit(1)

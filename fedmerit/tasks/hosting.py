@@ -22,6 +22,7 @@ from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.member import MemberClaims
 from fedmerit.documents.privacy import Envelope
 from fedmerit.documents.spec import Spec
+from fedmerit.documents.tensors import rows_layout, size_limit
 from fedmerit.errors import MalformedError, PrivateError, UnavailableError, UnreachableError
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.store.store import MAX_ROWS_BYTES, Store
@@ -109,7 +110,7 @@ class _Files:
     def _sample(self, claims: str) -> Iterator[File]:
         spec = self._spec
         if spec and spec.pool and (cid := self._store.document(MemberClaims, claims).sample):
-            yield File(cid, MAX_ROWS_BYTES)
+            yield File(cid, size_limit(rows_layout(spec.data, spec.pool.max_rows)))
 
 
 def _file(digest: bytes, *details: Any) -> list[File]:

@@ -44,7 +44,8 @@ def test_run_and_simulate_agree_with_each_other_and_with_a_public_task(sponsor, 
 
 def test_without_a_readers_key_only_the_chain_can_be_read(sponsor, ran):
     task = ran["task"]
-    assert sponsor.json("task", "status", task)["state"] == "completed"
+    status = sponsor.json("task", "status", task)
+    assert (status["state"], status["loss"]) == ("completed", None)
     assert len(sponsor.json("contributions", task)["members"]) == 4
     assert "Its report is private" in sponsor.ok("task", "watch", task).out
     for command in (("model", "export", task, "-o", "mine"), ("explain", task)):

@@ -52,7 +52,9 @@ def test_a_run_on_the_devnet_leaves_a_task_that_can_be_queried(sponsor, ran, tas
     shown = sponsor.json("contributions", task)["members"]
     for member, ran in zip(shown, result["members"], strict=True):
         assert member == ran | {"plain": member["plain"], "novel": member["novel"]}
-    assert sponsor.json("task", "status", task)["state"] == "completed"
+    status = sponsor.json("task", "status", task)
+    assert (status["state"], status["rmse"]) == ("completed", None)
+    assert all(0 < status[name] == result[name] for name in ("accuracy", "f1", "auc", "loss"))
     for member in result["members"]:
         earned = Fraction(member["reward"]) + Fraction(member["fees"])
         assert Fraction(sponsor.json("balance", member["address"])["tokens"]) == 1000 + earned

@@ -84,6 +84,9 @@ class Training(Record):
     )
 
 
+Estimator = Literal["fit", "tmc"]
+
+
 class Scoring(Record):
     rule: Literal["merit", "paper"] = Field(
         "merit",
@@ -96,6 +99,11 @@ class Scoring(Record):
         le=MAX_EVALUATIONS,
         description="The most coalitions measured for a round's scores. K trainers get exact "
         "Shapley values if this is 2^K or more, and sampled ones otherwise.",
+    )
+    estimator: Estimator = Field(
+        "fit",
+        description='"merit" only: sampled values come from a "fit" to coalitions and their '
+        'complements, or from random orders ("tmc"), which is less precise.',
     )
     slack: float | None = Field(
         None,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedmerit.documents.base import Cid, Document, Record
-from fedmerit.documents.learning import MAX_EVALUATIONS
+from fedmerit.documents.learning import MAX_EVALUATIONS, Estimator
 from fedmerit.documents.measures import Confusion, correct_and_total, measures
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.terms import MAX_MEMBERS, MAX_TRAINERS
@@ -23,8 +23,6 @@ Game = Literal["plain", "novel", "average", "fused"]
 """Each update of a coalition S weighs 1/K in the plain game, and 1/|S| in an average. In the novel
 game, what public vectors do not explain of it weighs 1/K. The spec's fusion rule builds the last,
 from updates that are not clipped."""
-Method = Literal["exact"] | Annotated[int, Field(ge=1)]
-"""Exact Shapley values, or the number of orders that were sampled."""
 WhyKept = Literal["nothing_to_score", "no_gain"]
 
 
@@ -115,6 +113,21 @@ class Measured(Record):
     coalition: int = Field(ge=0, lt=2**MAX_TRAINERS)
     """Bit i stands for the i-th entry among those that are not left out."""
     utility: Fixed
+
+
+class Sampled(Record):
+    """How Shapley values were estimated. Under `merit`, those of the plain game."""
+
+    estimator: Estimator
+    samples: int = Field(ge=1)
+    """Pairs of coalitions for a fit, or else orders."""
+    values: tuple[int, ...] = Field(max_length=MAX_TRAINERS)
+    """For each entry that is not left out, before the rule scales it."""
+    standard_errors: tuple[int, ...] | None = Field(max_length=MAX_TRAINERS)
+    """None with fewer than four orders."""
+
+
+Method = Literal["exact"] | Sampled
 
 
 class Plateau(Record):

@@ -3,21 +3,19 @@
 from itertools import accumulate
 
 from fedmerit.documents.learning import Scoring
-from fedmerit.documents.report import SCORE_ONE
+from fedmerit.documents.report import SCORE_ONE, Game
 from fedmerit.documents.spec import Plan
 from fedmerit.evaluator.audition import worth
 from fedmerit.evaluator.clipping import clip_to_median, level_to_median
 from fedmerit.evaluator.rule import Mix, Outcome, Past, Rule, Table, Totals
-from fedmerit.evaluator.shapley import estimate
+from fedmerit.evaluator.shapley import Estimate, estimate
 from fedmerit.evaluator.standing import changes, counted
 
 _NOBODY = Mix("plain", 0)
 
 
 def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outcome:
-    plain = estimate(
-        lambda coalition: table(Mix("plain", coalition)), trainers, scoring.evaluations, seed
-    )
+    plain = _play("plain", table, trainers, scoring, seed)
     best_first = sorted(range(trainers), key=lambda trainer: -plain.values[trainer])
     leaders = accumulate(1 << trainer for trainer in best_first)
     # The starting model competes too and wins ties, so a round of bad updates does no harm.
@@ -39,7 +37,7 @@ def _pay(
         # Playing with some of the public vectors would pay whoever replays the others.
         novel = [0] * len(members)
     else:
-        novel = _novel_values(table, len(members), plan.scoring.evaluations, seed)
+        novel = _novel_values(table, len(members), plan.scoring, seed)
     plain, novel = counted(outcome.values, novel, change)
     for at, member in enumerate(members):
         if audition := past.auditions.get(member):
@@ -47,10 +45,15 @@ def _pay(
     return changes(past.totals, members, plain, novel)
 
 
-def _novel_values(table: Table, trainers: int, evaluations: int, seed: bytes) -> list[int]:
-    budget = min(evaluations, max(evaluations // 4, 2 * trainers))
-    novel = estimate(lambda coalition: table(Mix("novel", coalition)), trainers, budget, seed)
-    return [round(value) for value in novel.values]
+def _novel_values(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> list[int]:
+    return [round(value) for value in _play("novel", table, trainers, scoring, seed).values]
+
+
+def _play(game: Game, table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Estimate:
+    budget = scoring.evaluations
+    if game == "novel":
+        budget = min(budget, max(budget // 4, 2 * trainers))
+    return estimate(lambda one: table(Mix(game, one)), trainers, budget, seed, scoring.estimator)
 
 
 MERIT = Rule("loss", clip_to_median, level_to_median, _decide, _pay, looks_back=True)

@@ -17,7 +17,7 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
         return seen[coalition]
 
     truncation = Truncation(Fraction(str(scoring.truncation)), scoring.truncation_run)
-    game = estimate(accuracy, trainers, scoring.evaluations, seed, truncation)
+    game = estimate(accuracy, trainers, scoring.evaluations, seed, "tmc", truncation)
     best = max(
         seen.keys() - {0},
         key=lambda coalition: (seen[coalition], coalition.bit_count(), -coalition),

@@ -1,4 +1,4 @@
-"""Shapley values, exact or sampled, in exact arithmetic.
+"""Shapley values, exact or sampled.
 
 Inside the package a coalition is a bit mask and its utility an integer, so values follow from the
 utilities and the seed alone, whatever the machine.
@@ -8,12 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from hashlib import sha256
-from itertools import accumulate
-from math import comb, isfinite
+from itertools import accumulate, chain, count, islice, zip_longest
+from math import comb, isfinite, isqrt
+from typing import Literal, get_args
 
-from fedmerit.documents.report import Method
+from fedmerit.documents.learning import Estimator
+from fedmerit.documents.report import Method, Sampled
+from fedmerit.evaluator.shapley_fit import Ends, fit, pairs_of
 
 MAX_PLAYERS_WITHOUT_BUDGET = 20
+_MAX_PLAYERS_TO_FIT = 256
+"""The time that a fit takes grows with their cube."""
 _FLOAT_UNIT = 2**1074
 """Every finite float times this is an integer."""
 
@@ -35,18 +40,36 @@ LOSSLESS = Truncation(Fraction(0), 6)
 @dataclass(frozen=True)
 class Estimate:
     values: list[Fraction]
-    method: Method
+    by: Estimator | Literal["exact"] = "exact"
+    samples: int = 0
+    errors: list[Fraction] | None = None
+
+    @property
+    def method(self) -> Method:
+        if self.by == "exact":
+            return "exact"
+        return Sampled(
+            estimator=self.by,
+            samples=self.samples,
+            values=tuple(map(round, self.values)),
+            standard_errors=None if self.errors is None else tuple(map(round, self.errors)),
+        )
 
 
 def shapley(
-    utility: Callable[[frozenset[int]], float], n: int, budget: int | None = None, seed: int = 0
+    utility: Callable[[frozenset[int]], float],
+    n: int,
+    budget: int | None = None,
+    seed: int = 0,
+    estimator: Estimator = "fit",
 ) -> list[float]:
     """The Shapley values of players 0 to n - 1.
 
     `utility` is called at most `budget` times, and never twice for one coalition. The values are
-    exact with no budget or one of at least 2**n. Otherwise they are a truncated Monte-Carlo
-    estimate that `seed` fixes, which needs a budget of at least n + 1. Either way they add up to
-    utility(everyone) - utility(nobody).
+    exact with no budget or one of at least 2**n. Otherwise they are an estimate that `seed` fixes,
+    which needs a budget of at least n + 1: a "fit" to coalitions and their complements, or "tmc",
+    the mean gain over random orders. Either way they add up to utility(everyone) - utility(nobody),
+    and a player who changes nothing gets 0.
     """
 
     def integer_utility(coalition: int) -> int:
@@ -59,25 +82,36 @@ def shapley(
 
     if n < 0:
         raise ValueError(f"n is the number of players, so it cannot be {n}")
+    if estimator not in get_args(Estimator):
+        raise ValueError(f'the estimator is "fit" or "tmc", not {estimator!r}')
     if budget is None and n > MAX_PLAYERS_WITHOUT_BUDGET:
         raise ValueError(f"exact values for {n} players need 2**{n} calls; give a budget")
     calls = 2 ** int(n) if budget is None else int(budget)
-    result = estimate(integer_utility, int(n), calls, str(seed).encode())
+    result = estimate(integer_utility, int(n), calls, str(seed).encode(), estimator)
     return [float(value / _FLOAT_UNIT) for value in result.values]
 
 
 def estimate(
-    utility: Utility, players: int, budget: int, seed: bytes, truncation: Truncation = LOSSLESS
+    utility: Utility,
+    players: int,
+    budget: int,
+    seed: bytes,
+    estimator: Estimator,
+    truncation: Truncation = LOSSLESS,
 ) -> Estimate:
     """Exact values if `budget` calls allow, and sampled ones otherwise."""
     if budget >= 2**players:
-        return Estimate(_exact(utility, players), "exact")
+        return Estimate(_exact(utility, players))
     if budget <= players:
         raise ValueError(
             f"a budget of {budget} is too small for {players} players; one order of them takes "
             f"{players + 1} calls"
         )
     known = _Known(utility)
+    # The ends take 2n + 2 calls. A fit may give up after them, and must leave enough for an order.
+    can_fit = estimator == "fit" and budget >= 3 * players + 4 and players <= _MAX_PLAYERS_TO_FIT
+    if can_fit and (fitted := _by_fit(known, players, budget, seed)):
+        return fitted
     orders = _affordable_orders(known, players, budget, seed)
     return over_orders(known.__getitem__, players, orders, truncation)
 
@@ -88,18 +122,27 @@ def over_orders(
     """Each player's mean gain on joining those before it. After a cut, the rest gain 0."""
     nobody, everyone = utility(0), utility(2**players - 1)
     margin = truncation.tolerance * abs(everyone)
-    gains, count = [0] * players, 0
+    samples = []
     for order in orders:
-        count += 1
-        before, run = nobody, 0
+        gains, before, run = [0] * players, nobody, 0
         for player, prefix in zip(order, _prefixes(order), strict=True):
             after = utility(prefix)
-            gains[player] += after - before
-            before = after
+            gains[player], before = after - before, after
             run = run + 1 if abs(after - everyone) <= margin else 0
             if run == truncation.run:
                 break
-    return Estimate([Fraction(gain, count) for gain in gains], count)
+        samples.append(gains)
+    by_player = list(zip(*samples, strict=True))
+    values = [Fraction(sum(gains), len(samples)) for gains in by_player]
+    errors = [_standard_error(gains) for gains in by_player] if len(samples) >= 4 else None
+    return Estimate(values, "tmc", len(samples), errors)
+
+
+def _standard_error(gains: Sequence[int]) -> Fraction:
+    """An order and its reverse count as one sample."""
+    sums = [one + other for one, other in zip(gains[::2], gains[1::2], strict=True)]
+    spread = len(sums) * sum(one * one for one in sums) - sum(sums) ** 2
+    return Fraction(isqrt(spread // (len(sums) - 1)), len(gains))
 
 
 def members_of(coalition: int) -> list[int]:
@@ -128,6 +171,51 @@ class _Known(dict[int, int]):
     def __missing__(self, coalition: int) -> int:
         self[coalition] = self._utility(coalition)
         return self[coalition]
+
+
+def _by_fit(known: _Known, players: int, budget: int, seed: bytes) -> Estimate | None:
+    """None if a player gains nothing at either end, and yet may count in between, as in a vote.
+
+    Only orders then tell it from one who changes nothing.
+    """
+    everyone, singles = 2**players - 1, [1 << player for player in range(players)]
+    ends = [Ends(known[one] - known[0], known[everyone] - known[everyone ^ one]) for one in singles]
+    silent = sum(one for one, gains in zip(singles, ends, strict=True) if not any(gains))
+    if silent == everyone:
+        return None
+    trials = 1 + (budget - 3 * players - 4) // 16 if silent else 0
+    for number, coalition in enumerate(islice(_pairs(players, seed + b"/silent"), trials)):
+        others = everyone ^ coalition if number % 2 else coalition
+        if known[others | silent] != known[others & ~silent]:
+            return None
+    differences = {}
+    for coalition in chain([everyone], singles, _pairs(players, seed)):
+        if len(known) + (coalition not in known) + (everyone ^ coalition not in known) > budget:
+            break
+        differences[coalition] = known[coalition] - known[everyone ^ coalition]
+    values, errors = fit(ends, differences)
+    return Estimate(values, "fit", len(differences), errors)
+
+
+def _pairs(players: int, seed: bytes) -> Iterator[int]:
+    """One coalition of each pair with two players or more on both sides, each size in turn."""
+    sizes = range(players // 2, 1, -1)
+    turns = zip_longest(*(_pairs_of_size(size, players, seed) for size in sizes))
+    return filter(None, chain.from_iterable(turns))
+
+
+def _pairs_of_size(size: int, players: int, seed: bytes) -> Iterator[int]:
+    """Random orders are cut into coalitions, so that all players take part about equally often."""
+    everyone, seen = 2**players - 1, set[int]()
+    for number in count():
+        order = _shuffled(players, seed + b"/size%d" % size, number)
+        for start in range(0, players - size + 1, size):
+            coalition = sum(1 << player for player in order[start : start + size])
+            if coalition not in seen and everyone ^ coalition not in seen:
+                seen.add(coalition)
+                yield coalition
+        if len(seen) == pairs_of(size, players):
+            return
 
 
 def _affordable_orders(

@@ -15,7 +15,7 @@ class MismatchError(Exception):
 
 def expect(what: str, claimed: object, expected: object) -> None:
     if claimed != expected:
-        raise MismatchError(f"{what} should be {expected}, not {str(claimed)[:200]}")
+        raise MismatchError(f"{what} should be {str(expected)[:200]}, not {str(claimed)[:200]}")
 
 
 def compare_inclusion(

@@ -1,5 +1,6 @@
 from fractions import Fraction
 from itertools import permutations
+from math import dist, hypot, sqrt
 from statistics import fmean
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmerit import shapley
-from fedmerit.evaluator.shapley import Truncation, estimate, over_orders
+from fedmerit.evaluator.shapley import Truncation, estimate, members_of, over_orders
 
 
 def game_of(table):
@@ -16,6 +17,14 @@ def game_of(table):
 
 def tables(n):
     return st.lists(st.integers(-1000, 1000), min_size=2**n, max_size=2**n)
+
+
+def diminishing(players):
+    return sqrt(sum(player + 1 for player in players))
+
+
+def in_integers(game):
+    return lambda coalition: round(game(members_of(coalition)) * 10**9)
 
 
 BUDGETS = st.none() | st.integers(7, 70)
@@ -61,7 +70,7 @@ def test_the_three_player_game_of_the_ctfl_paper():
 def test_truncation_drops_what_comes_after_the_cut():
     table = [50, 70, 60, 80, 50, 74, 62, 80]
     cut = over_orders(table.__getitem__, 3, permutations(range(3)), Truncation(Fraction(1, 10), 1))
-    assert (cut.values, cut.method) == ([20, 7, 1], 6)
+    assert (cut.values, cut.samples) == ([20, 7, 1], 6)
     assert shapley(game_of(table), 3) == [20, 9, 1]
 
 
@@ -90,8 +99,73 @@ def test_sampled_values_centre_on_the_exact_ones():
 def test_the_sample_of_a_seed_never_changes():
     """Old reports must stay checkable. This is the order of `sha256sum` over "seed/0/PLAYER"."""
     asked = []
-    estimate(lambda coalition: asked.append(coalition) or coalition, 4, 5, b"seed")
+    estimate(lambda coalition: asked.append(coalition) or coalition, 4, 5, b"seed", "tmc")
     assert asked == [0, 15, 2, 10, 14]
+
+
+def test_the_fit_of_a_seed_never_changes():
+    """To the last bit, since judges compare their results exactly."""
+    result = estimate(lambda coalition: coalition**3 % 1009 * 10**15, 7, 50, b"seed", "fit")
+    assert (result.method.values[0], result.method.standard_errors[0]) == (
+        75791974833511601,
+        88429310135516024,
+    )
+
+
+def test_the_fit_is_far_closer_than_orders_where_returns_diminish():
+    exact = shapley(diminishing, 10)
+    fitted, ordered = (
+        fmean(dist(shapley(diminishing, 10, 100, seed, estimator), exact) for seed in range(5))
+        for estimator in ("fit", "tmc")
+    )
+    assert 0 < fitted < ordered / 10
+
+
+@pytest.mark.parametrize("estimator", ["fit", "tmc"])
+def test_standard_errors_are_about_as_large_as_the_errors(estimator):
+    game = in_integers(lambda players: diminishing(players) + (sum(players) % 3) / 10)
+    exact = estimate(game, 10, 1024, b"", estimator).values
+    runs = [estimate(game, 10, 200, b"%d" % seed, estimator) for seed in range(10)]
+    stated = fmean(hypot(*run.errors) for run in runs)
+    assert 0.7 < stated / fmean(dist(run.values, exact) for run in runs) < 1.6
+    assert all(run.by == estimator and sum(run.values) == sum(exact) for run in runs)
+
+
+@pytest.mark.parametrize("budget", [65, 195, 196, 256])
+def test_idle_players_among_many_get_nothing_and_do_not_stop_the_fit(budget):
+    game = in_integers(lambda players: diminishing({*players} - {3, 40}))
+    result = estimate(game, 64, budget, b"", "fit")
+    assert [player for player, value in enumerate(result.values) if not value] == [3, 40]
+    assert result.by == ("fit" if budget >= 3 * 64 + 4 else "tmc")
+
+
+def test_a_tiny_player_gets_none_of_the_others_errors():
+    def game(players):
+        return diminishing(players - {9}) + (sum(players - {9}) % 3) / 10 + 1e-6 * (9 in players)
+
+    assert shapley(game, 10, 100)[9] == pytest.approx(1e-6, rel=0.5)
+
+
+def test_players_who_count_only_in_the_middle_are_not_taken_for_idle():
+    def game(players):
+        return (0 in players) + (len(players - {0}) > 4) * 1.0
+
+    runs = [shapley(game, 10, 200, seed) for seed in range(20)]
+    assert fmean(run[0] for run in runs) == 1
+    assert fmean(run[5] for run in runs) == pytest.approx(1 / 9, abs=0.07)
+
+
+@given(st.integers(5, 9), st.integers(0, 60), st.integers(0, 2**9))
+def test_the_budget_holds_when_the_fit_gives_up(n, spare, idle):
+    calls = []
+
+    def vote(players):
+        calls.append(players)
+        return (0 in players) + (len(players - {0, *members_of(idle)}) > 2)
+
+    values = shapley(vote, n, 3 * n + 4 + spare)
+    assert len(calls) <= 3 * n + 4 + spare
+    assert not any(values[player] for player in members_of(idle) if 0 < player < n)
 
 
 def test_no_players_have_no_values():
@@ -102,6 +176,7 @@ def test_no_players_have_no_values():
     ("arguments", "message"),
     [
         ((len, 10, 10), "takes 11 calls"),
+        ((len, 3, 5, 0, "kernel"), '"fit" or "tmc"'),
         ((len, 21), "give a budget"),
         ((len, -1), "cannot be -1"),
         ((lambda players: float("nan"), 2), "is nan"),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Plateau, Report
+from fedmerit.documents.report import SCORE_ONE, WEIGHT_ONE, LeftOut, Plateau, Report, Sampled
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
 from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.models import first_model
@@ -118,7 +118,7 @@ def test_a_forged_entry_is_wrong_and_named(change):
         {"entries": REPORT.entries[:2]},
         {"table": REPORT.table[1:]},
         {"table": REPORT.table + REPORT.table[:1]},
-        {"method": 10**18},
+        {"method": Sampled(estimator="fit", samples=10**18, values=(), standard_errors=None)},
         {"model_kept": "no_gain"},
         {"fixed_accuracy": SCORE_ONE},
         {"fixed_loss": 0},

@@ -24,7 +24,7 @@ def leave_one_out(utility: Utility, players: int, seed: int) -> Vector:
 
 
 def sampled_shapley(utility: Utility, players: int, seed: int) -> Vector:
-    return np.array(shapley(utility, players, _budget(players), seed))
+    return np.array(shapley(utility, players, _budget(players), seed, "tmc"))
 
 
 def least_core(utility: Utility, players: int, seed: int) -> Vector:

@@ -85,3 +85,13 @@ def test_a_flag_can_make_room_for_the_trainers_that_the_file_asks_for(sponsor):
 def test_a_challenge_by_hand_needs_a_result_to_challenge(sponsor):
     message = sponsor.refused(1, "task", "challenge", sponsor.create_task(), "--reason", "odd")
     assert "0 of 3 members have joined" in message
+
+
+def test_a_member_with_a_cap_on_epsilon_stays_out_of_a_task_without_dp_sgd(sponsor):
+    task = sponsor.create_task()
+    node = ("node", "run", "--task", task, "--key", "member1", "--data", "digits/tiny.csv")
+    outcome = sponsor.call(*node, "--max-epsilon", 3)
+    assert outcome.code == 1
+    assert "trains without DP-SGD" in outcome.err
+    assert sponsor.call(*node, "--max-epsilon", "nan").code == 2
+    assert sponsor.json("task", "status", task)["members"] == []

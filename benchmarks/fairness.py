@@ -177,10 +177,19 @@ def extras(setting, rule):
         yield f"{count}_members", "scale", few([BOOSTS["scale"]])[0][0], few()[0][0]
         paid, _ = few([DATA_FREE["gamble"]])
         yield f"{count}_members", "gamble", paid[0], paid[1:].mean()
+    yield from with_turns(setting, rule)
+
+
+def with_turns(setting, rule):
     turns = {"members.count": 20, "rounds.trainers": 5, "rounds.count": 60}
-    paid, _ = run(setting, rule, shares=shares_of(setting, 20), changes=turns)
+    drawn = partial(run, setting, rule, shares=shares_of(setting, 20), changes=turns)
+    paid, _ = drawn()
     yield "spread_with_turns", "", paid.std(), paid.mean()
     yield "unpaid_with_turns", "", (paid == 0).sum(), len(paid)
+    for names in (list(DATA_FREE)[::2], list(DATA_FREE)[1::2]):
+        paid, _ = drawn([DATA_FREE[name] for name in names])
+        for name, own in zip(names, paid, strict=False):
+            yield "data_free_with_turns", name, own, paid[len(names) :].mean()
 
 
 def measured(job):

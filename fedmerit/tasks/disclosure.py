@@ -43,6 +43,14 @@ def disclosures(plan: Plan, rows: int, site: SiteMap) -> Iterator[Disclosure]:
             "They are encoded, which a reader can undo. `node run` asks for --share-rows first.",
         )
     yield Disclosure("updates", members, _updates(plan))
+    if plan.holds_auditions:
+        counted = " DP-SGD counts it among them." if plan.dp_sgd else ""
+        yield Disclosure(
+            "audition",
+            members,
+            "One more update, trained from the first model before you join. Your claims name its "
+            f"CID, and it is published with the first of your updates.{counted}",
+        )
     if plan.ctfl:
         yield Disclosure("activations", members, _activations(plan.ctfl.epsilon))
     if not plan.only_verifiers:

@@ -60,6 +60,19 @@ def test_epsilon_adds_up_across_restarts_and_stops_at_a_members_cap(
     assert audited(f, replay=()).by_name["epsilon"].verdict == "not checkable"
 
 
+def test_an_audition_counts_as_an_update_and_is_replayed(federation, audited):
+    f = federation(3, {**DP, "rounds.count": 2, "rounds.trainers": 1}, joining=0)
+    for trains in (True, False, False):
+        f.join(trains=trains, verifies=not trains)
+    f.play()
+    assert f.report(1).entries[0].audition.left_out is None
+    assert [one.updates for one in claims_of(f, 1)] == [2, 3]
+    sheet = audited(f).sheet
+    assert (sheet.verdict, sheet.source.replayed_rounds) == ("passed", (1, 2))
+    [spent] = sheet.facts.dp_sgd.members
+    assert (spent.updates, spent.epsilon) == (3, pytest.approx(6, abs=0.1))
+
+
 def test_an_update_that_a_reorganisation_made_the_chain_forget_still_counts(federation):
     f = federation(members=2, changes=DP)
     snapshot = f.chain.request("evm_snapshot")

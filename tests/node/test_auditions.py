@@ -15,7 +15,18 @@ from fedmerit.node.training import Trainer
 from fedmerit.protocol.inputs import Verdict
 from fedmerit.store import Reader
 
-TURNS = {"rounds.trainers": 2, "rounds.count": 6}
+
+@pytest.fixture
+def drawing(federation):
+    """Members 1 and 2 only verify, so each trainer who joins has a turn in both rounds."""
+
+    def make(trainers, joining):
+        f = federation(2 + trainers, {"rounds.trainers": trainers}, joining=0)
+        for member in range(2 + joining):
+            f.join(trains=member >= 2, verifies=member < 2)
+        return f
+
+    return make
 
 
 def turns_of(f, member):
@@ -32,44 +43,43 @@ def assert_nobody_lost_stake(f):
     assert {f.account(one).member.stake for one in f.members} == {f.task.terms.stake}
 
 
-def test_an_audition_stays_at_home_until_its_turn_and_pays_once(federation):
-    f = federation(4, TURNS)
-    for member in f.members:
+def test_an_audition_stays_at_home_until_its_turn_and_pays_once(drawing):
+    f = drawing(2, 2)
+    for member in (3, 4):
         with pytest.raises(UnavailableError):
             f.store.within(0.1).update(bound_by(f, member), f.members[member].desk.layout)
         f.restart(member)
-    (f.members[1].folder / "audition.safetensors").unlink()  # it is trained again
+    (f.members[3].folder / "audition.safetensors").unlink()  # it is trained again
     f.play()
-    for member in f.members:
-        first, *later = turns_of(f, member)
+    for member in (3, 4):
+        first, second = turns_of(f, member)
         assert first.audition.after > first.audition.before
         assert first.parts[0] == first.parts[1] > 0
-        assert later and all(entry.audition is None for entry in later)
-    assert not f.events("SentBack") and not f.events("Challenged")
+        assert second.audition is None
+    assert f.events("SentBack") == f.events("Challenged") == []
 
 
-def test_another_audition_than_the_bound_one_or_a_borrowed_one_earns_nothing(federation):
-    f = federation(4, TURNS, joining=3)
-    borrowed = kept_audition(f.members[1].folder)
+def test_another_audition_than_the_bound_one_or_a_borrowed_one_earns_nothing(drawing):
+    f = drawing(3, 2)
+    borrowed = kept_audition(f.members[3].folder)
     cid = f.store.publish(borrowed)
     with patch("fedmerit.node.joining.prepare_audition", return_value=cid):
         f.join()
-    for member in (3, 4):
+    for member in (4, 5):
         f.members[member].folder.mkdir(exist_ok=True)
         (f.members[member].folder / "audition.safetensors").write_bytes(borrowed)
     f.play()
-    for member, reason in ((3, "not the one with which"), (4, "another author")):
+    for member, reason in ((4, "not the one with which"), (5, "another author")):
         first, second, *_ = turns_of(f, member)
         assert reason in first.audition.left_out.reason
-        assert first.left_out is None and first.score <= 0
-        assert second.audition is None and second.left_out is None
-    assert turns_of(f, 1)[0].parts[0] > 0
+        assert first.left_out is second.left_out is second.audition is None
+        assert first.score <= 0
+    assert turns_of(f, 3)[0].parts[0] > 0
     assert_nobody_lost_stake(f)
 
 
-def test_an_audition_that_cannot_be_fetched_blocks_nothing_and_counts_in_a_later_turn(federation):
-    f = federation(4, TURNS)
-    late = f.task.status().seats[0].member
+def test_an_audition_that_cannot_be_fetched_blocks_nothing_and_counts_in_a_later_turn(drawing):
+    f = drawing(1, 1)
     with patch.object(Trainer, "_is_to_audition", lambda _, at, me: at.phase == Phase.COMMIT):
         f.play(until=Phase.EVALUATE)
     for member in f.members.values():
@@ -78,15 +88,16 @@ def test_an_audition_that_cannot_be_fetched_blocks_nothing_and_counts_in_a_later
     for member in f.members.values():
         member.desk.store = member.store
     f.play()
-    first, second, *_ = turns_of(f, late)
+    first, second, *_ = turns_of(f, 3)
     assert (first.audition.left_out.kind, first.parts) == ("unavailable", (0, 0, 0))
     assert first.left_out is None
-    assert second.audition.left_out is None and second.parts[0] > 0
+    assert second.audition.left_out is None
+    assert second.parts[0] > 0
     assert_nobody_lost_stake(f)
 
 
-def test_judges_who_differ_about_claims_contest_that_member_without_blame(federation):
-    f = federation(4, TURNS)
+def test_judges_who_differ_about_claims_contest_that_member_without_blame(drawing):
+    f = drawing(2, 2)
     f.play(until=Phase.EVALUATE)
     case, desk = Case.current(f.task, f.task.status()), f.members[1].desk
     member = case.seats[0].member

@@ -38,6 +38,15 @@ def test_a_longer_step_gains_little(name):
     assert pay(name)[0] < 1.15 * pay("honest")[0]
 
 
+def test_with_turns_equals_are_paid_alike_and_strategies_without_data_are_not():
+    cheats = [Member("", ROWS[0], DATA_FREE[name]) for name in ("replay", "copy", "gamble")]
+    plan = PLAN.model_copy(update={"rounds": Rounds(count=12, trainers=2)})
+    result = simulate(plan, VALIDATION, [*cheats, *(Member("", rows) for rows in ROWS)])
+    unearned, earned = np.split(np.array(result.rewards, float), [len(cheats)])
+    assert earned.std() < 0.25 * earned.mean()
+    assert unearned.max() < 0.05 * earned.mean()
+
+
 def test_equals_are_paid_alike_and_wrong_labels_less():
     assert pay("honest").std() < 0.1 * pay("honest").mean()
     assert pay("random_labels")[0] < pay("noisy_labels")[0] < 0.9 * pay("honest")[0]

@@ -123,10 +123,11 @@ class History:
         self._reporters: dict[int, Turn] = {}
         self._traced = 0
         for event in events:
-            replay.apply(event)
-            self._apply(event)
+            self.apply(event)
 
-    def _apply(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
+        """Only the last round and the last dispute can change."""
+        self._replay.apply(event)
         match event.name:
             case "Joined":
                 self.joined[event["member"]] = event

@@ -62,18 +62,22 @@ class OnChain:
         return "the latest model" if history.model != self.status.round.model else None
 
     def name(self, member: int) -> str:
-        """With a part of the address where two members share a name."""
         return self._names.get(member, f"member {member}")
 
     @cached_property
     def _names(self) -> dict[int, str]:
-        members = {number: account.member for number, account in self.accounts.items()}
-        counts = Counter(member.name for member in members.values())
-        names = {
-            number: one.name if counts[one.name] == 1 else f"{one.name} ({one.account[:10]})"
-            for number, one in members.items()
-        }
-        if len(set(names.values())) == len(names):
-            return names
-        # Someone has copied even that part.
-        return {number: f"{one.name} ({one.account})" for number, one in members.items()}
+        return distinct_names(self.accounts)
+
+
+def distinct_names(accounts: dict[int, Account]) -> dict[int, str]:
+    """With a part of the address where two members share a name."""
+    members = {number: account.member for number, account in accounts.items()}
+    counts = Counter(member.name for member in members.values())
+    names = {
+        number: one.name if counts[one.name] == 1 else f"{one.name} ({one.account[:10]})"
+        for number, one in members.items()
+    }
+    if len(set(names.values())) == len(names):
+        return names
+    # Someone has copied even that part.
+    return {number: f"{one.name} ({one.account})" for number, one in members.items()}

@@ -1,6 +1,7 @@
 """A card: the line by which an initiator lists a reader of a private task. It holds no secret."""
 
 from base64 import b64decode, b64encode
+from dataclasses import dataclass, field
 
 from eth_account import Account
 from eth_account.messages import SignableMessage, encode_defunct
@@ -15,6 +16,18 @@ from fedmerit.errors import InputError
 
 def decryption_key(key: LocalAccount) -> PrivateKey:
     return PrivateKey(secret(key, "encryption"))
+
+
+@dataclass(frozen=True)
+class ReadingKey:
+    """Opens what was sent to an address. It cannot sign, and the signing key does not follow."""
+
+    address: str
+    decryption: PrivateKey = field(repr=False)
+
+    @classmethod
+    def of(cls, key: "LocalAccount | ReadingKey") -> "ReadingKey":
+        return key if isinstance(key, ReadingKey) else cls(key.address, decryption_key(key))
 
 
 def card_of(key: LocalAccount) -> str:

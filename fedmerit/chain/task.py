@@ -77,8 +77,8 @@ class Task(Contract):
         """Every member's final score in that round, in the order of their ids."""
         return [Score.model_validate(fields) for fields in self._pages("scores", round_number)]
 
-    def books(self) -> Books:
-        return Books.model_validate(self.read("books"))
+    def books(self, block: int | None = None) -> Books:
+        return Books.model_validate(self.read("books", block=block or "latest"))
 
     def events(self, *names: str) -> Iterator[Event]:
         return self.events_between(self.created_in, self.chain.height(), *names)

@@ -1,22 +1,18 @@
 """Results on stdout: JSON, CSV, tables and lists."""
 
-import csv
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
+from fedmerit.documents.spreadsheet import write_csv
 from fedmerit.terminal import printable
 
-# A sign before a plain word or number, as in -1 or +ve, cannot call anything.
-_FORMULA = re.compile(r"\s*([=@]|[+-].*[^\w .%+-])", re.DOTALL)
-# Controls and direction overrides. A label keeps its no-break spaces and joiners.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"-?[0-9.,]+%?")
 _UNBOUNDED_WIDTH = 10_000
 _collected: ContextVar[list[Any] | None] = ContextVar("collected", default=None)
@@ -39,12 +35,6 @@ def collected_json() -> Iterator[list[Any]]:
         yield results
     finally:
         _collected.reset(token)
-
-
-def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([_cell(value) for value in row] for row in rows)
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -109,10 +99,3 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.6f}" if isinstance(value, float) else printable(str(value))
-
-
-def _cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = _CONTROLS.sub(lambda control: printable(control[0]), value)
-    return "'" + text if _FORMULA.match(value) else text

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.output import print_json, print_table, write_csv
+from fedmerit.cli.output import print_json, print_table
+from fedmerit.documents.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 

@@ -87,10 +87,15 @@ class Ledger:
         prorated = whole * (self.finished_rounds + spared) // terms.rounds
         return prorated + JUDGES * terms.fee * spared
 
-    def reward(self, member: int) -> int:
+    @property
+    def closing_pot(self) -> int:
+        """The part of the pot that the closing round's scores split."""
         if not (self.closing_finished and self.closing.positive_sum > 0):
-            return self.training.share_down(self.pot, member)
-        closing_pot = self.pot * self.terms.closing_share // BASIS_POINTS
+            return 0
+        return self.pot * self.terms.closing_share // BASIS_POINTS
+
+    def reward(self, member: int) -> int:
+        closing_pot = self.closing_pot
         for_training = self.training.share_down(self.pot - closing_pot, member)
         return for_training + self.closing.share_down(closing_pot, member)
 

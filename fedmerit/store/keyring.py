@@ -5,7 +5,7 @@ from typing import Self
 
 from eth_account.signers.local import LocalAccount
 
-from fedmerit.chain.cards import card_of, decryption_key
+from fedmerit.chain.cards import ReadingKey, card_of
 from fedmerit.documents.base import Document
 from fedmerit.documents.member import MemberClaims
 from fedmerit.documents.privacy import Delivery, Envelope, Privacy
@@ -29,7 +29,8 @@ class Keyring:
     """For rows that a trainer gives to the judges."""
 
     @classmethod
-    def received(cls, envelope: Envelope, key: LocalAccount | None) -> Self:
+    def received(cls, envelope: Envelope, key: LocalAccount | ReadingKey | None) -> Self:
+        key = key and ReadingKey.of(key)
         common = _received(envelope.common, key, "The task is private")
         if envelope.judges is None:
             return cls(common, common, Letterbox(envelope.common, common))
@@ -67,14 +68,14 @@ class Issuer:
         return [stored, Envelope(spec=cid_of(stored), common=common, judges=judges).to_bytes()]
 
 
-def _received(delivery: Delivery, key: LocalAccount | None, private: str) -> Secret | Locked:
+def _received(delivery: Delivery, key: ReadingKey | None, private: str) -> Secret | Locked:
     if key is None:
         return Locked(_NO_KEY)
     if (address := key.address.lower()) not in delivery.copies:
         return Locked(
             f"{private}, and {key.address} is not a reader. Name a reader's key with --key."
         )
-    return Secret.received(delivery, address, decryption_key(key)) or Locked(
+    return Secret.received(delivery, address, key.decryption) or Locked(
         f"{private}, and what its initiator sent to {key.address} is not the task's key. Ask the "
         "initiator to create the task again."
     )

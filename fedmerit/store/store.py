@@ -6,6 +6,7 @@ from typing import Protocol, Self, TypeVar
 
 from eth_account.signers.local import LocalAccount
 
+from fedmerit.chain.cards import ReadingKey
 from fedmerit.chain.task import Task
 from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
@@ -30,7 +31,7 @@ from fedmerit.store.ciphers import Cipher
 from fedmerit.store.keyring import PUBLIC, Keyring
 
 D = TypeVar("D", bound=Document)
-Unlock = Callable[[], LocalAccount | None]
+Unlock = Callable[[], LocalAccount | ReadingKey | None]
 """Gives a reader's key, if there is one. Only a private task asks, as it may take a password."""
 
 MAX_ROWS_BYTES = 2 * 2**30

@@ -7,7 +7,7 @@ from fedmerit.chain.task import Task
 from fedmerit.chain.types import Terms
 
 # By a transaction's first event. Any other comes from advancing after a deadline.
-_DUTIES = {
+DUTIES = {
     "Committed": "commit",
     "Revealed": "reveal",
     "Evaluated": "evaluate",
@@ -74,7 +74,7 @@ def gas_by_phase(task: Task) -> Counter[str]:
     previous, started = b"", False
     for event in task.events():
         if started and event.transaction != previous:
-            gas[_DUTIES.get(event.name, "advance")] += task.chain.gas_used(event.transaction)
+            gas[DUTIES.get(event.name, "advance")] += task.chain.gas_used(event.transaction)
         previous = event.transaction
         started = started or event.name == "RoundStarted"
         if event.name == "Ended":

@@ -17,13 +17,13 @@ def overviews(factory: Factory) -> list[dict[str, Any]]:
     rows = []
     for task in factory.tasks():
         try:
-            rows.append(_overview(task, task.status()))
+            rows.append(overview(task, task.status()))
         except RevertedError as error:
             log.warning("Left out %s, whose token cannot be read: %s", task.address, error)
     return rows
 
 
-def _overview(task: Task, status: Status) -> dict[str, Any]:
+def overview(task: Task, status: Status) -> dict[str, Any]:
     terms = task.terms
     return {
         "task": task.address,
@@ -41,7 +41,7 @@ def details(task: Task) -> dict[str, Any]:
     status, names = task.status(), Names(task)
     at = status.round
     live = at.phase != Phase.ENDED
-    return _overview(task, status) | {
+    return overview(task, status) | {
         "initiator": task.initiator,
         "token": task.terms.token,
         "spec": task.terms.spec,

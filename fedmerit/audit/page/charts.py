@@ -64,7 +64,7 @@ def _charts(measured: Sequence[RoundFacts], group: Sequence[str]) -> list[Chart]
     # Ticks are whole units: percents, or the largest value's third digit.
     largest = max(1e-12, *map(abs, values))
     unit = 0.01 if group is SHARES else 10.0 ** (floor(log10(largest)) - 2)
-    ticks = _ticks(min(values) / unit, max(values) / unit)
+    ticks = whole_ticks(min(values) / unit, max(values) / unit)
 
     def x(number: int) -> float:
         along = (number - first) / (last - first) if last > first else 0.5
@@ -74,7 +74,7 @@ def _charts(measured: Sequence[RoundFacts], group: Sequence[str]) -> list[Chart]
         up = (units - ticks[0]) / (ticks[-1] - ticks[0])
         return round(BOTTOM - up * (BOTTOM - TOP), 1)
 
-    x_ticks = {number: x(number) for number in _round_ticks(first, last)}
+    x_ticks = {number: x(number) for number in round_ticks(first, last)}
     y_ticks = {f"{at}%" if group is SHARES else f"{at * unit:.4g}": y(at) for at in ticks}
     drawn = []
     for measure in group:
@@ -93,14 +93,14 @@ def _step(span: float) -> int:
     return int(next(step for step in steps if span <= step * MOST_STEPS))
 
 
-def _ticks(least: float, most: float) -> range:
+def whole_ticks(least: float, most: float) -> range:
     step = _step(round(most - least, 6))
     top = max(ceil(round(most, 6) / step), 1)
     bottom = min(floor(round(least, 6) / step), top - 1)
     return range(bottom * step, top * step + 1, step)
 
 
-def _round_ticks(first: int, last: int) -> list[int]:
+def round_ticks(first: int, last: int) -> list[int]:
     step = _step(last - first)
     clear_of_first = ceil((first + step / 2) / step) * step
     return [first, *range(clear_of_first, last + 1, step)]

@@ -179,7 +179,7 @@ class _Loader:
     def _check_audition(
         self, at: FinishedRound, member: int, left_out: LeftOut | None, fetched: _Fetched
     ) -> None:
-        database, excuse = self._database, left_out and left_out.kind
+        database, excuse = self._database, left_out.kind if left_out else None
         if member not in fetched.auditions:
             if not excuse and isinstance(fetched.replies.get(member), UpdateClaims):
                 problem = f"member {member} is paid for an audition that it did not present"

@@ -30,11 +30,13 @@ class Keyring:
 
     @classmethod
     def received(cls, envelope: Envelope, key: LocalAccount | ReadingKey | None) -> Self:
-        key = key and ReadingKey.of(key)
-        common = _received(envelope.common, key, "The task is private")
+        reading = ReadingKey.of(key) if key else None
+        common = _received(envelope.common, reading, "The task is private")
         if envelope.judges is None:
             return cls(common, common, Letterbox(envelope.common, common))
-        judges = _received(envelope.judges, key, "The task's hold-out rows and reports are private")
+        judges = _received(
+            envelope.judges, reading, "The task's hold-out rows and reports are private"
+        )
         return cls(common, judges, Letterbox(envelope.judges, judges))
 
     def for_document(self, kind: type[Document]) -> Cipher:

@@ -1,7 +1,14 @@
 """Text for a terminal. Names and reasons come from other people, and must stay text."""
 
+import json
 import logging
+import os
 import sys
+from datetime import UTC, datetime
+
+# A variable, so that the processes that a command starts follow it too.
+LOG_FORMAT = "FEDMERIT_LOG_FORMAT"
+_LEVEL_WORDS = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}
 
 
 def printable(text: str) -> str:
@@ -9,20 +16,31 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def logs_are_json() -> bool:
+    return os.environ.get(LOG_FORMAT) == "json"
+
+
 class _Formatter(logging.Formatter):
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, member: str | None) -> None:
         super().__init__()
-        self._prefix = prefix
+        self._member = member
 
     def format(self, record: logging.LogRecord) -> str:
-        level = "Warning: " if record.levelno >= logging.WARNING else ""
-        return printable(self._prefix + level + record.getMessage())
+        if not logs_are_json():
+            who = "" if self._member is None else f"{self._member}: "
+            return printable(who + _LEVEL_WORDS.get(record.levelno, "") + record.getMessage())
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        return json.dumps(line if self._member is None else line | {"member": self._member})
 
 
-def log_to_stderr(level: int, prefix: str = "") -> None:
+def log_to_stderr(level: int, member: str | None = None) -> None:
     """Only our own messages: libraries' logs can hold an endpoint's key."""
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(prefix))
+    handler.setFormatter(_Formatter(member))
     logger = logging.getLogger("fedmerit")
     logger.handlers = [handler]
     logger.setLevel(level)

@@ -23,8 +23,11 @@ from fedmerit.cli import (
     study,
     task,
 )
+from fedmerit.cli.logs import add_log_format
 from fedmerit.errors import FedmeritError, InputError
-from fedmerit.terminal import log_to_stderr, printable
+from fedmerit.terminal import log_to_stderr, logs_are_json
+
+log = logging.getLogger(__name__)
 
 _INTERRUPTED = 130
 
@@ -37,7 +40,6 @@ def cli() -> None:
     Start with `fedmerit demo`. Results go to stdout and progress to stderr. The exit code is 0 for
     success, 1 for a failure and 2 for bad input.
     """
-    log_to_stderr(logging.INFO)
 
 
 for _module in (
@@ -58,6 +60,7 @@ for _module in (
 ):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
+add_log_format(cli)
 
 
 def main() -> None:
@@ -65,21 +68,24 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    log_to_stderr(logging.INFO)
     try:
         sys.exit(cli(standalone_mode=False))
     except click.ClickException as error:
+        if logs_are_json():
+            _fail(error.format_message(), error.exit_code)
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
         _fail("Interrupted.", _INTERRUPTED)
     except FedmeritError as error:
-        _fail(f"Error: {error}", error.exit_code)
+        _fail(str(error), error.exit_code)
     except OSError as error:
         if error.filename is None:
             raise
-        _fail(f"Error: {os.fsdecode(error.filename)}: {error.strerror}.", InputError.exit_code)
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}.", InputError.exit_code)
 
 
 def _fail(message: str, code: int) -> None:
-    click.echo(printable(message), err=True)
+    log.error("%s", message)
     sys.exit(code)

@@ -26,7 +26,7 @@ def call(
     known = {
         flag.removeprefix("--").replace("-", "_"): parameter
         for parameter in command.params
-        if isinstance(parameter, click.Option)
+        if isinstance(parameter, click.Option) and parameter.expose_value
         for flag in parameter.opts
         if flag.startswith("--")
     }

@@ -6,11 +6,12 @@ import ipaddress
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.listening import Listening
 from fedmerit.cli.output import print_fields, print_json
 from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.cli.task import task
@@ -22,17 +23,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def _multiaddress(_ctx: click.Context, _option: click.Parameter, text: str | None) -> str | None:
-    if text is None:
-        return None
-    host, _, port = text.rpartition(":")
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-        if 0 < int(port) < 2**16:
-            return f"/ip{address.version}/{address}/tcp/{int(port)}"
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not an IP address and a port, as in 192.0.2.1:4001.")
+def _multiaddress(_ctx: click.Context, _option: click.Parameter, at: tuple[str, int] | None) -> Any:
+    return at and f"/ip{ipaddress.ip_address(at[0]).version}/{at[0]}/tcp/{at[1]}"
 
 
 @click.group()
@@ -44,6 +36,7 @@ def ipfs() -> None:
 @click.option(
     "--listen",
     metavar="ADDRESS:PORT",
+    type=Listening(),
     callback=_multiaddress,
     help="Let peers connect at this address of yours.  [default: only dial out]",
 )
@@ -101,7 +94,9 @@ def swarm_key(file: Path) -> None:
 
 @task.command()
 @options.task_address
-@click.option("-o", "--out", type=options.OUTPUT, default="invite.json", show_default=True)
+@click.option(
+    "-o", "--out", type=options.OUTPUT, default="invite.json", show_default=True, help="The invite."
+)
 @click.option("--public-rpc", metavar="URL", help="For members, and with no secret in it.")
 @click.option(
     "--peer",

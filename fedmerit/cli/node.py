@@ -9,6 +9,7 @@ import click
 
 from fedmerit.cli import options
 from fedmerit.cli.data import map_option
+from fedmerit.cli.listening import Listening
 from fedmerit.cli.settings import Settings, with_settings
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,13 @@ def node() -> None:
     "--share-rows",
     is_flag=True,
     help="Agree to give the task's share of your rows, if it pools its validation set.",
+)
+@click.option(
+    "--metrics",
+    "metrics_at",
+    type=Listening(default_host="127.0.0.1"),
+    metavar="[ADDRESS:]PORT",
+    help="Serve Prometheus metrics: on loopback, unless you name another address of yours.",
 )
 @options.model_file
 @options.confirmations

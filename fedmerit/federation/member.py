@@ -47,7 +47,7 @@ class MemberJob:
 
 def serve(job: MemberJob) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    log_to_stderr(logging.WARNING, prefix=f"{job.name}: ")
+    log_to_stderr(logging.WARNING, member=job.name)
     torch.set_num_threads(job.threads)
     chain = Chain(job.rpc)
     task, sender = Task(chain, job.task), Sender(chain, Account.from_key(job.key))

@@ -17,6 +17,7 @@ from fedmerit.chain.waiting import Names, describe
 from fedmerit.errors import FedmeritError, UnreachableError
 from fedmerit.node.judging import Judge
 from fedmerit.node.membership import Membership
+from fedmerit.node.metrics import Metrics
 from fedmerit.node.training import Trainer
 
 log = logging.getLogger(__name__)
@@ -60,12 +61,14 @@ class Node:
         watch: Watch = "sample",
         confirmations: int = 0,
         rejoin: Callable[[], None] | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         self._membership = membership
         self._task = membership.task
         self._watch = watch
         self._confirmations = confirmations
         self._rejoin = rejoin
+        self._metrics = metrics or Metrics(membership.task, membership.sender.address)
         self._trainer = membership.data and Trainer(membership, membership.data)
         self._judge = Judge(membership)
         self._names = Names(self._task)
@@ -109,6 +112,7 @@ class Node:
         earlier = max(height - self._confirmations, task.created_in)
         settled = earlier == height or task.status(earlier).round.inputs == status.round.inputs
         settled = settled or task.chain.now() >= _confirmed_by(status, task.terms)
+        self._metrics.saw(status, me)
         return View(status, me, head["hash"], settled)
 
     def act(self, view: View) -> bool:
@@ -118,11 +122,13 @@ class Node:
         situation = (at.inputs, at.confirmed, view.me)
         if not view.settled or situation == self._idle_in or self._task.chain.now() >= at.expiry:
             return False
+        started = time.monotonic()
         call = self._duty(view.status, view.me)
         if call is None:
             self._idle_in = situation
             return False
-        self._membership.sender.send(call)
+        receipt = self._membership.sender.send(call)
+        self._metrics.did_duty(at.phase, time.monotonic() - started, receipt["gasUsed"])
         return True
 
     def _join_again(self) -> None:
@@ -191,6 +197,7 @@ class Node:
                 return
 
     def _trouble(self, error: FedmeritError) -> None:
+        self._metrics.had_trouble()
         self._say(f"{error} The node keeps trying.", logging.WARNING)
         time.sleep(_RETRY_SECONDS)
 

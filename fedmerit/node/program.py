@@ -1,6 +1,7 @@
 """`node run`, from a key and a file to the task's end."""
 
 import logging
+from contextlib import nullcontext
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -20,6 +21,7 @@ from fedmerit.node.identity import LocalData
 from fedmerit.node.joining import agreed_spec, join
 from fedmerit.node.loop import Node, Watch, sole_node
 from fedmerit.node.membership import Membership, state_folder
+from fedmerit.node.metrics import Metrics
 from fedmerit.node.privacy_budget import check_budget
 from fedmerit.store import Store
 from fedmerit.trainer.rehearsal import rehearse
@@ -47,6 +49,7 @@ def run_node(
     device: str = "cpu",
     activations: bool = True,
     confirmations: int | None = None,
+    metrics_at: tuple[str, int] | None = None,
 ) -> None:
     """With no `data_file`, the member only verifies."""
     check_device(device)
@@ -70,7 +73,8 @@ def run_node(
     if spec.ctfl and data and activations:
         log.warning("%s", _what_activations_reveal(spec.ctfl))
     folder = state_folder(home(), task, sender)
-    with sole_node(folder):
+    metrics = Metrics(task, sender.address)
+    with sole_node(folder), metrics.served(*metrics_at) if metrics_at else nullcontext():
         enter = partial(join, task, sender, store, spec, name, data, verifies, device=device)
         enter()
         me = task.account(sender.address)
@@ -81,7 +85,7 @@ def run_node(
         )
         if confirmations is None:
             confirmations = 0 if task.chain.is_dev else _CONFIRMATIONS
-        Node(membership, watch, confirmations, enter).run()
+        Node(membership, watch, confirmations, enter, metrics).run()
 
 
 def _what_activations_reveal(ctfl: Ctfl) -> str:

@@ -182,8 +182,8 @@ class _Loader:
         database, excuse = self._database, left_out.kind if left_out else None
         if member not in fetched.auditions:
             if not excuse and isinstance(fetched.replies.get(member), UpdateClaims):
-                problem = f"member {member} is paid for an audition that it did not present"
-                database.mismatches["replies_included"].append(at.of_report(problem))
+                absent = f"member {member} is paid for an audition that it did not present"
+                database.mismatches["replies_included"].append(at.of_report(absent))
             return
         seat, found = fetched.auditions[member]
         if problem := inclusion_problem(found, excuse, False, True, "audition"):

@@ -25,7 +25,10 @@ def test_the_page_works_and_gives_what_the_commands_print(sponsor, capsys, monke
     assert capsys.readouterr().out == ""
 
     assert cells["members"] == sponsor.json("contributions", cells["task"].reference)["members"]
-    assert cells["rewards"] == {member["name"]: member["reward"] for member in cells["members"]}
+    for member in cells["members"]:  # secret salts decide the order in which floats are added
+        assert float(member["reward"]) == pytest.approx(
+            float(cells["rewards"][member["name"]]), 1e-4
+        )
     assert cells["model"].predict("digits/held_out.csv") == cells["digits"]
     assert (cells["sheet"]["verdict"], cells["ready"]) == ("passed", True)
     assert cells["fit"] == sponsor.json("data", "check", "invite.json", "digits/north.csv")

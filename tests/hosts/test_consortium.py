@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from decimal import Decimal
@@ -18,11 +19,11 @@ import tomlkit
 
 from fedmerit.devnet.own_kubo import KuboRecord
 from fedmerit.devnet.tools import find_anvil, find_kubo
+from tests.hosts import launcher
 from tests.hosts.namespaces import Switch, require_namespaces
 
 PAGE = (Path(__file__).parents[2] / "docs" / "consortium.md").read_text()
 HOSPITALS = ("north", "south", "west")
-OUTAGE_SECONDS = 6
 GIVE_GAS = """
 import httpx, sys
 request = {"jsonrpc": "2.0", "id": 1, "method": "anvil_setBalance"}
@@ -48,12 +49,13 @@ class Job:
 class Machine(ExitStack):
     """It has a folder and a home of its own, and only the settings that the page speaks of."""
 
-    def __init__(self, namespace, folder, **env):
+    def __init__(self, namespace, folder, programs, **env):
         super().__init__()
         self.namespace, self.folder, self._jobs = namespace, folder, 0
         folder.mkdir()
         self._env = env | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+            launcher.SOCKET_VARIABLE: f"{programs}/socket",
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
             "HOME": str(folder),
             "FEDMERIT_HOME": str(folder / "home"),
@@ -109,13 +111,17 @@ def machines(switch, tmp_path):
     """A chain that fedmerit did not start, with blocks on a timer, and four machines."""
     rpc = f"http://{switch.own.address}:8545"
     with ExitStack() as stack:
+        programs = stack.enter_context(tempfile.TemporaryDirectory())  # short enough for a socket
+        launcher.install(Path(programs))
 
         def add(name, namespace, **env):
-            return stack.enter_context(Machine(namespace, tmp_path / name, NAME=name, **env))
+            machine = Machine(namespace, tmp_path / name, programs, NAME=name, **env)
+            return stack.enter_context(machine)
 
         chain = add("chain", switch.own, RPC=rpc)
         anvil = f"--host {switch.own.address} --chain-id 4242 --block-time 0.4 --quiet"
         chain.start(f'exec "$0" {anvil}', find_anvil())
+        chain.start('exec python "$0"', launcher.__file__).wait_for(launcher.READY)
         reachable = switch.add("sponsor", firewalled=False)
         sponsor = add("sponsor", reachable, RPC=rpc, LISTEN=f"{reachable.address}:4001")
         yield chain, sponsor, [add(name, switch.add(name, firewalled=True)) for name in HOSPITALS]
@@ -153,9 +159,10 @@ def test_a_private_task_runs_from_invite_to_audit_across_a_partition(switch, mac
     assert len(blocks) == PAGE.count("```sh")
 
     def follow_the_page():
+        """What runs meanwhile is started only as its job is taken."""
         who, meanwhile, commands = blocks.pop(0)
-        jobs = [machine.start(commands) for machine in casts[who]]
-        return jobs if meanwhile else [job.output() for job in jobs]
+        jobs = (machine.start(commands) for machine in casts[who])
+        return jobs if meanwhile else [job.output() for job in list(jobs)]
 
     write_patients(sponsor.folder / "validation.csv", 0)
     for seed, hospital in enumerate(hospitals, start=1):
@@ -175,12 +182,14 @@ def test_a_private_task_runs_from_invite_to_audit_across_a_partition(switch, mac
     follow_the_page()
     assert [hospital.daemons() for hospital in hospitals] == [[]] * 3
 
-    nodes = follow_the_page()
-    nodes[0].wait_for("Round 2: training")
+    # The last to join starts the task, so the break cannot come too late.
+    starting = follow_the_page()
+    nodes = [next(starting), next(starting)]
+    nodes[1].wait_for("south is a member")
     with switch.cut_off("south"):
-        nodes[0].wait_for(r"Round 2 of 2: waiting for south to")
-        time.sleep(OUTAGE_SECONDS)
-        assert "Round 2: evaluating" not in "".join(node.log.read_text() for node in nodes)
+        nodes += starting
+        nodes[0].wait_for("Round 1 of 2: waiting for south to commit")
+        assert "Round 1: training" not in nodes[1].log.read_text()
     for node in nodes:
         assert "The task is complete: 2 of 2 rounds count." in node.output()
         assert "left out" not in node.output()

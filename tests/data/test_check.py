@@ -105,6 +105,6 @@ def test_no_claim_is_added_without_a_look_at_the_list():
         name for kind in (DataClaims, MemberClaims, UpdateClaims) for name in kind.model_fields
     }
     assert " ".join(sorted(fields)) == (
-        "base_model code_hash data data_hash encoded_hash file_hash format labels mapping member "
-        "preprocessing privacy provenance round rows sample training version"
+        "audition author base_model code_hash data data_hash encoded_hash file_hash format labels "
+        "mapping member preprocessing privacy provenance round rows sample training version"
     )

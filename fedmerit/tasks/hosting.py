@@ -77,8 +77,8 @@ class _Files:
             self._spec = store.spec(task.terms.spec)
         except PrivateError:
             log.warning(
-                "Without a reader's key, this host cannot find the task's validation rows. "
-                "Members must get those from another peer."
+                "Without a reader's key, this host cannot find the task's validation rows, pooled "
+                "samples or auditions. Members must get those from another peer."
             )
 
     def at_creation(self) -> Iterator[File]:
@@ -94,7 +94,7 @@ class _Files:
             case "Revealed" if self._task.terms.kind_of(event["round"]) == Kind.CLOSING:
                 yield from _file(event["cid"], MAX_ACTIVATIONS_BYTES)
             case "Revealed":
-                yield from _file(event["cid"], self._model_bytes)
+                yield from _file(event["cid"], self._model_bytes, self._audition)
             case "Evaluated":
                 yield from _file(event["report"], MAX_DOCUMENT_BYTES)
             case "Aggregated":
@@ -111,6 +111,13 @@ class _Files:
         spec = self._spec
         if spec and spec.pool and (cid := self._store.document(MemberClaims, claims).sample):
             yield File(cid, size_limit(rows_layout(spec.data, spec.pool.max_rows)))
+
+    def _audition(self, update: str) -> Iterator[File]:
+        """Not from the member's claims, which name it long before it is published."""
+        if self._spec and self._spec.holds_auditions:
+            like = self._store.layout_of(self._spec.first_model)
+            if cid := self._store.claimed_update(update, like)[1].audition:
+                yield File(cid, self._model_bytes)
 
 
 def _file(digest: bytes, *details: Any) -> list[File]:

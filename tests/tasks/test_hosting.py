@@ -36,13 +36,13 @@ def machine(tmp_path_factory, monkeypatch):
 
 
 def test_members_that_only_dial_out_get_each_others_files_from_the_host(federation, machine):
-    f = federation(members=2, changes={"rounds.count": 1, "pool": {}}, joining=0)
+    f = federation(4, {"rounds.count": 1, "rounds.trainers": 2, "pool": {}}, joining=0)
     hub = Kubo(f.network.ipfs)
     near, far = (Kubo(machine().url) for _ in range(2))
     with peered(near, reachable_at(hub)), peered(far, reachable_at(hub)):
-        for own in (near, far):
+        for own in (near, near, far, far):
             f.store = Store(own, keep=True)
-            f.join()
+            f.join(trains=own is near, verifies=own is far)
         f.play(until=Phase.EVALUATE)
         with pytest.raises(UnavailableError):
             far.fetch(f.task.status().seats[0].submission, 2**20, 1.5)
@@ -52,9 +52,11 @@ def test_members_that_only_dial_out_get_each_others_files_from_the_host(federati
 
     f.store = Store(hub, patience=3)
     assert [entry.left_out for entry in f.report(1).entries] == [None, None]
+    assert [entry.audition.left_out for entry in f.report(1).entries] == [None, None]
     assert not f.events("SentBack")
-    # The spec, its rows and model; claims, a sample and an update each; a report and a model.
-    assert hosting.result() == (3 + 2 * 3 + 2, [])
+    # The spec, its rows and model; the verifiers' claims, which are equal; of each trainer claims,
+    # a sample, an audition and an update; a report and a model.
+    assert hosting.result() == (3 + 1 + 2 * 4 + 2, [])
 
 
 def test_a_private_swarm_lets_in_only_its_own_who_come_back_after_a_break(machine):

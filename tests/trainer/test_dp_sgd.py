@@ -133,6 +133,13 @@ def test_the_last_round_spends_nearly_all_of_the_budget_and_no_more(epsilon):
     assert spent[0] < 0.96 * epsilon < spent[1] <= epsilon < spent[2]
 
 
+def test_trainers_plan_for_the_turns_that_listed_verifiers_never_take():
+    cards = [f"0x{number:040x}:{'A' * 130}==" for number in range(6)]
+    changes = {"members.count": 6, "rounds.trainers": 2, "rounds.count": 60}
+    changes["privacy"] = {"members": cards[:3], "verifiers": cards[3:]}
+    assert planned_updates(revised(PLAN, changes)) >= 60 * 2 / 3
+
+
 @pytest.mark.parametrize(("members", "drawn"), [(3, 1), (5, 3), (12, 3), (40, 2)])
 def test_drawn_trainers_plan_for_all_the_turns_that_they_get(members, drawn):
     changes = {"members.count": members, "rounds.trainers": drawn, "rounds.count": 60}

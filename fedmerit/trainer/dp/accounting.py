@@ -26,7 +26,8 @@ def planned_updates(plan: Plan) -> int:
     rounds, drawn = plan.rounds.count, plan.rounds.trainers
     if drawn == "all":
         return rounds
-    turns = min(rounds, ceil(rounds * drawn / (plan.members.count - JUDGES)) + 1)
+    candidates = max(plan.members.count - max(JUDGES, plan.only_verifiers), 1)
+    turns = min(rounds, ceil(rounds * drawn / candidates) + 1)
     return turns + plan.holds_auditions
 
 

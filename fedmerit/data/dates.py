@@ -24,7 +24,7 @@ _MONTHS = (
     *("august", "september", "october", "november", "december"),
 )
 _TIME = (
-    r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?"
+    r"(?:(?:[t:]|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?"
     r"(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -57,7 +57,7 @@ def date_of(days: float) -> date:
 def parse_date(text: str, day_first: bool, near_year: int) -> float | None:
     """Days since 1970 in UTC. NaN for a missing value, and None for what is no date."""
     key = name_key(text)
-    if key in NO_NUMBER:
+    if key in NO_NUMBER or key.startswith("0000-00-00"):  # as MySQL writes a missing one
         return nan
     if match := _COUNTED.fullmatch(key):
         number, digits = float(key.replace(",", ".")), len(match[1])

@@ -11,7 +11,16 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from fedmerit.data.grid import HEADER_WITHIN_LINES, Header, Row, best_header, chunks_of, is_blank
+from fedmerit.data.grid import (
+    HEADER_WITHIN_LINES,
+    MOST_NOTES,
+    Header,
+    Row,
+    best_header,
+    chunks_of,
+    is_blank,
+    is_phrase,
+)
 from fedmerit.data.source import Request, Source, check_size
 from fedmerit.data.table import MAX_BYTES, quoted
 from fedmerit.documents.decoding import decode
@@ -138,7 +147,8 @@ def _rows(path: Path, text: Iterable[str], header: Header, *, quotes: bool) -> I
         skipinitialspace=True,
         strict=True,
     )
-    width, line = len(header.names), header.line
+    width, line, last_blank = len(header.names), header.line, 0
+    notes: list[Row] = []
     try:
         next(reader)
         line = header.line + reader.line_num
@@ -146,17 +156,29 @@ def _rows(path: Path, text: Iterable[str], header: Header, *, quotes: bool) -> I
             following = header.line + reader.line_num
             if following > line + 1 and header.separator == "\t" and _holds_two_rows(row, width):
                 raise csv.Error("two stray quotes enclose whole rows")
-            if len(row) == width:
+            if len(row) == width and not notes:
                 yield line, row
-            elif not is_blank(row):
-                _check_width(path, line, row, header)
+            elif is_blank(row):
+                last_blank = line
+            elif len(notes) < MOST_NOTES and _may_be_note(
+                row, width, bool(notes) or last_blank == line - 1
+            ):
+                notes.append((line, row))
+            else:
+                _check_width(path, *(notes[0] if notes else (line, row)), header)
                 yield line, row[:width]
             line = following
+        yield from notes
     except csv.Error as error:
         raise _QuoteError(
             f"{path}, line {line}: a quote is misplaced or never closed, or a cell is too long "
             f"({error}). Mend that line."
         ) from None
+
+
+def _may_be_note(row: list[str], width: int, is_set_off: bool) -> bool:
+    """Right below the table, a line with a separator is more likely a row that was cut short."""
+    return len(row) < width and (len(row) == 1 or is_set_off) and is_phrase(row[0])
 
 
 def _holds_two_rows(row: list[str], width: int) -> bool:

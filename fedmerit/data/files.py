@@ -1,5 +1,6 @@
 """Opens a user's file with the reader for its format, which its first bytes tell."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ _ZIP = b"PK\x03\x04"
 _GZIP = b"\x1f\x8b"
 _PARQUET = b"PAR1\x15"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_MARKUP = re.compile(
+    rb'(\xef\xbb\xbf)?\s*(<(\?xml|!doctype|html|table)|\[?\s*\{\s*")', re.IGNORECASE
+)
 _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 
 
@@ -44,7 +48,7 @@ def read_table(request: Request) -> Table:
 def _read_file(request: Request) -> Source:
     path = request.path
     with path.open("rb") as file:
-        start = file.read(8)
+        start = file.read(64)
     if start.startswith(_PARQUET):
         from fedmerit.data.parquet import read_parquet  # slow to import
 
@@ -52,6 +56,10 @@ def _read_file(request: Request) -> Source:
     if start.startswith(_OLD_EXCEL):
         _check_unpacked(path, path.stat().st_size, MAX_WORKBOOK_BYTES)
         return read_workbook(request)
+    if _MARKUP.match(start):  # many a web application's "Excel export" is HTML
+        raise InputError(
+            f'{path} holds HTML, XML or JSON. Open it in a spreadsheet, and save it as "CSV UTF-8".'
+        )
     if not start.startswith(_ZIP):
         return read_delimited(request, gzipped=start.startswith(_GZIP))
     with ZipFile(path) as archive:

@@ -15,12 +15,14 @@ from fedmerit.documents.schema import name_key
 from fedmerit.errors import InputError
 
 HEADER_WITHIN_LINES = 50
+MOST_NOTES = 20
 
 Row = tuple[int, list[str]]
 """The line on which it starts, and its cells."""
 
 _BATCH_CELLS = 2**13
-_CONTENT = re.compile(r"[^\s-]")  # dashes alone are a rule under the header
+_CONTENT = re.compile(r"[^\s\x1a-]")  # dashes are a rule under the header, and Ctrl-Z ends a file
+_WORD = re.compile(r"[^\W\d_]{2}")
 _TOTALS = re.compile(r"(grand )?(totals?|sum):?")
 
 
@@ -55,9 +57,14 @@ def is_blank(cells: list[str]) -> bool:
     return not any(map(_CONTENT.search, cells))
 
 
+def is_phrase(text: str) -> bool:
+    """Such as "Source: register" or "(40 rows)"."""
+    return len(text.split()) > 1 and bool(_WORD.search(text))
+
+
 def chunks_of(request: Request, header: Header, rows: Iterator[Row], unit: str) -> Iterator[Table]:
-    """`rows` are those below the header, each as wide as it is."""
-    rows = _with_values(request, header, rows, unit)
+    """`rows` are those below the header, each as wide as it is, but for notes at the end."""
+    rows = _without_notes(request, header, _with_values(request, header, rows, unit), unit)
     width, notation, count = len(header.names), Notation(), 0
     following = next(rows, None)
     if following is None:
@@ -88,13 +95,49 @@ def _with_values(request: Request, header: Header, rows: Iterator[Row], unit: st
         line, cells = row
         if not cells[-1].isalnum() and is_blank(cells):  # the first test only saves time
             gap, blanks = gap or line, blanks + 1
-        elif last_name in cells[-1] and list(map(str.strip, cells)) == header.names:
+        elif last_name in cells[-1] and _as_names(cells) == header.names:
             dropped["the header again"].add(1, f"{start} {line}")  # as in files that were joined
         else:
             if blanks:  # predictions will not line up with the spreadsheet's rows
                 dropped["no values"].add(blanks, f"{start} {gap}")
                 gap = blanks = 0
             yield row
+
+
+def _as_names(cells: list[str]) -> list[str]:
+    """The byte-order mark of a joined file also keeps the quotes on its first name."""
+    first, *rest = map(str.strip, cells)
+    return [first[1:].strip('"') if first.startswith("\ufeff") else first, *rest]
+
+
+def _without_notes(
+    request: Request, header: Header, rows: Iterator[Row], unit: str
+) -> Iterator[Row]:
+    """A note ends the file, and is a phrase in the first cell with nothing beside it."""
+    width = len(header.names)
+    held: list[Row] = []
+    above: Row | None = None
+    for row in rows:
+        line, cells = row
+        # In a narrow table, or one that starts with text, a true row can look like that.
+        if len(cells) < width or (
+            above
+            and width > 2
+            and not cells[-1]
+            and not any(cells[1:])
+            and is_phrase(cells[0])
+            and len(held) < MOST_NOTES
+            and (held or line > above[0] + 1 or not is_phrase(above[1][0]))
+        ):
+            held.append(row)
+            continue
+        if held:
+            yield from held
+            held.clear()
+        yield (above := row)
+    if held:
+        place = f"{request.path}, {unit} {held[0][0]}"
+        request.findings.dropped["a note below the table"].add(len(held), place)
 
 
 def _collect(rows: Iterator[Row], most: int, width: int) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedmerit.data.table import NO_NUMBER, Table, distinct, quoted
 from fedmerit.documents.schema import name_key
-from fedmerit.documents.site_map import setting_line
+from fedmerit.documents.site_map import map_line, setting_line
 from fedmerit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -77,8 +77,10 @@ def read_numbers(table: Table, name: str) -> NDArray[np.float64]:
     values = [parse_number(text, mark) for text in texts]
     if None in values:
         code = values.index(None)
+        line = map_line("values", {texts[code][:100]: "NUMBER"}, name)
         problem = (
-            "is not a number. Correct it, or leave the cell empty if the value is missing."
+            "is not a number. Correct it, leave the cell empty if the value is missing, or give "
+            f"its number in a map file (--map): {line}"
             if is_word(texts[code])
             else f"does not fit the column's decimal mark {mark!r}. Write all its numbers one way."
         )

@@ -47,6 +47,10 @@ SAVED_AS = {
     + "Total,750.5,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "joined files": CLEAN.replace("low\n", "low\n" + HEADER),
+    "joined files with marks": CLEAN.replace("low\n", 'low\n\ufeff"pay",region,risk\n'),
+    "notes": CLEAN + "Source: the register,,\n,,\n* Before tax,,\n",
+    "notes with no separators": CLEAN + "(3 rows)\n\nExported today, by hand\n",
+    "dos end of file": CLEAN + "\x1a",
     "signs for missing": HEADER + "1250.5,north,low\nNA,south,high\n-500,?,high\n",
     "pandas index": ",pay,region,risk\n0,1250.5,north,low\n1,,south,high\n2,-500,,high\n",
     "other order and case": 'RISK , Region,"Pay"\nLow,NORTH ,1250.5\nhigh,South,\nHIGH,,-5e2\n',
@@ -87,6 +91,10 @@ REFUSED = {
     ),
     "ambiguous": ("pay;region;risk\n1.250;north;low\n", "'1.250' could mark decimals or thousands"),
     "short row": (CLEAN + "1,low\n", "line 5 ('1,low') has 2 field(s)"),
+    "cut row that starts with words": (CLEAN + "about ten,north\n", "line 5 ('about ten,north')"),
+    "note between rows": (CLEAN + "see below\n1,north,low\n", "line 5 ('see below') has 1 field"),
+    "html": ("<table>\n<tr><td>pay</td></tr>", "holds HTML, XML or JSON"),
+    "json": ('[{"pay": 1}]', "holds HTML, XML or JSON"),
     "long row": (HEADER + "1,5,north,low\n", "line 2 ('1,5,north,low') has 4 field(s)"),
     "open quote": (HEADER + '1,"north,low\n2,south,low\n', "line 2: a quote"),
     "binary": (b"\x89PNG\r\n\x1a\n\0\0", "is not text"),
@@ -195,6 +203,22 @@ def test_rows_without_a_label_are_dropped_and_counted(write, caplog):
 
 def test_features_keep_every_row_whatever_its_label(write):
     assert len(load_features(write(CLEAN + "1,north,\n2,north,urgent\nNA,?,\n"), SCHEMA)) == 6
+
+
+@pytest.mark.parametrize(
+    ("body", "rows", "note"),
+    [
+        ("north,1,\nsouth,2,\nTotal,3,\nSource: the register,,\n", 2, 5),
+        ("north,1,\nSource: the register,,\n", 1, 3),
+        ("far north,1,\n\nSource: the register,,\n", 1, 4),
+        ("far north,1,\nfar south,,\n", 2, 0),
+        ("north,1,\nfar south,,\nsouth,2,\n", 3, 0),
+    ],
+)
+def test_only_a_note_below_the_table_gets_no_prediction(write, caplog, body, rows, note):
+    assert len(load_features(write("region,pay,risk\n" + body), SCHEMA)) == rows
+    assert ("a note below" in caplog.text) == (note != 0)
+    assert not note or f"line {note}: a note below the table" in caplog.text
 
 
 def test_an_empty_row_between_others_is_reported(write, caplog):

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.data import map_option
 from fedmerit.cli.output import print_fields, print_json, print_table
 from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.errors import FedmeritError
@@ -41,6 +42,7 @@ def task() -> None:
     help="Start from this exported model, with its settings and preprocessing.",
 )
 @click.option("--test", type=options.INPUT, help="Rule model only: a test set to seal.")
+@map_option
 @click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
 def init(
@@ -51,6 +53,7 @@ def init(
     model_file: Path | None,
     earlier: Path | None,
     test: Path | None,
+    map_file: Path | None,
     out: Path,
     force: bool,
 ) -> None:
@@ -66,10 +69,10 @@ def init(
     from fedmerit.tasks.drafting import draft_continuation, draft_task, write_task_file
 
     if earlier:
-        drafted = draft_continuation(validation, earlier, out.parent, model_file)
+        drafted = draft_continuation(validation, earlier, out.parent, model_file, map_file)
     else:
         drafted = draft_task(
-            validation, label or "y", kind, out.parent, test, regression, model_file
+            validation, label or "y", kind, out.parent, test, regression, model_file, map_file
         )
     write_task_file(drafted, out, force)
     files = " ".join(name + validation.suffix for name in "abc")
@@ -112,6 +115,8 @@ def create(
         draft = Draft.read(plan, task_file.parent)
     created = create_task(draft, settings.sender(), factory, token, store)
     log.info("Escrowed %s tokens. %s", f"{plan.money.budget:f}", safety.protection(plan))
+    if plan.privacy:
+        log.info("%s", plan.privacy.in_words)
     for warning in safety.warnings(plan):
         log.warning("%s", warning)
     estimate = costs.priced_estimate(created)
@@ -222,15 +227,18 @@ def cancel(settings: Settings, address: str) -> None:
 @task.command()
 @options.task_address
 @click.argument("file", type=options.INPUT, required=False)
+@map_option
 @with_settings("key", "rpc", "ipfs")
-def unseal(settings: Settings, address: str, file: Path | None) -> None:
+def unseal(settings: Settings, address: str, file: Path | None, map_file: Path | None) -> None:
     """Wait until members have reported their activations, then publish your test set.
 
     FILE is needed only on another machine than the one that created the task.
     """
+    from fedmerit.documents.site_map import SiteMap
     from fedmerit.tasks import sealing
 
-    sealing.unseal(settings.task(address), settings.sender(), settings.store(), file)
+    site = SiteMap.read(map_file)
+    sealing.unseal(settings.task(address), settings.sender(), settings.store(), file, site)
     log.info("Unsealed. Next, once it is traced: fedmerit explain %s", address)
 
 

@@ -22,6 +22,7 @@ from fedmerit.data.files import read_table
 from fedmerit.data.findings import Findings
 from fedmerit.data.images import pixel_figures
 from fedmerit.data.load import require_labels, without_unlabelled
+from fedmerit.data.mapping import in_mapped_terms
 from fedmerit.data.numbers import is_word, parse_number, read_numbers
 from fedmerit.data.source import Request
 from fedmerit.data.table import MISSING, Table, distinct, listed, quoted
@@ -37,6 +38,7 @@ from fedmerit.documents.schema import (
     name_key,
     value_key,
 )
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -64,13 +66,21 @@ class _UnusableError(Exception):
 
 
 def infer_schema(
-    path: Path, label: str, *, reads_text: bool = True, regression: bool | None = None
+    path: Path,
+    label: str,
+    *,
+    reads_text: bool = True,
+    regression: bool | None = None,
+    site: SiteMap = NO_MAP,
 ) -> Schema:
     """Without `regression`, the label's values decide whether it is a number or a class."""
     if not label.strip():
         raise InputError(f"The label's name is empty. Name the column of {path} to predict.")
-    request = Request(path, Findings(path), label)
-    table = read_table(request)
+    own_label = next(
+        (own for own, to in site.rename.items() if name_key(to) == name_key(label)), label
+    )
+    request = Request(path, Findings(path), own_label, sheet=site.sheet)
+    table = in_mapped_terms(read_table(request), site)
     label = table.names[table.index(label)]
     codes, texts = distinct(table.cells(label))
     labelled = np.array([name_key(text) not in MISSING for text in texts])[codes]
@@ -168,9 +178,8 @@ def _columns(table: Table, label: str, reads_text: bool) -> tuple[Column, ...]:
             continue
         try:
             column = _column(table, name)
-            if isinstance(column, TextColumn | DateColumn) and not reads_text:
-                what = "is free text" if isinstance(column, TextColumn) else "holds dates"
-                raise _UnusableError(f"{what} (--model linear or mlp can read it)")
+            if isinstance(column, TextColumn) and not reads_text:
+                raise _UnusableError("is free text (--model linear or mlp can read it)")
             columns.append(column)
         except _UnusableError as reason:
             left_out.append(f"column {quoted(name) if name else place}, which {reason}")

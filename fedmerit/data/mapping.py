@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmerit.data.numbers import parse_number, read_numbers
+from fedmerit.data.numbers import is_word, parse_number, read_numbers
 from fedmerit.data.table import MISSING, Table, distinct, listed, nearest, quoted
 from fedmerit.documents.schema import CategoryColumn, NumberColumn, Schema, name_key, value_key
-from fedmerit.documents.site_map import SiteMap, map_line
+from fedmerit.documents.site_map import Conversion, SiteMap, map_line
 from fedmerit.errors import InputError
 
 
@@ -24,8 +24,7 @@ class Mapping:
         self._own = {self._column("rename", name): own for own, name in site.rename.items()}
         self._units = {self._column("units", name): unit for name, unit in site.units.items()}
         self._values = {
-            self._column("values", name): {value_key(old): new for old, new in values.items()}
-            for name, values in site.values.items()
+            self._column("values", name): _by_key(values) for name, values in site.values.items()
         }
         self._numeric = {one.name for one in schema.columns if isinstance(one, NumberColumn)}
         lists = {
@@ -76,9 +75,7 @@ class Mapping:
         self._require(table, names)
         indexes = {name: table.index(self.own_name(name)) for name in names}
         spare = sorted(set(range(len(table.columns))) - set(indexes.values()))
-        table.notation.declared_mark = self._site.decimal
-        if self._site.dates:
-            table.notation.day_first |= dict.fromkeys(names, self._site.dates == "day-first")
+        _declare_notation(table, self._site, names)
         columns = [self._replaced(name, table.columns[index]) for name, index in indexes.items()]
         # The others stay, with no name, since they may show how the file writes numbers.
         return replace(
@@ -106,25 +103,75 @@ class Mapping:
     def _replaced(self, name: str, cells: NDArray[Any]) -> NDArray[Any]:
         if name not in self._values or name in self._numeric:
             return cells
-        codes, texts = distinct(cells)
-        texts = [self._values[name].get(value_key(text), text) for text in texts]
-        return np.array(texts, np.dtypes.StringDType())[codes]
+        return _with_values(cells, self._values[name])
 
     def numbers(self, table: Table, name: str) -> NDArray[np.float64]:
-        """Values are replaced here, since the map's decimal mark may not be the file's."""
-        if values := self._values.get(name):
-            codes, texts = distinct(table.cells(name))
-            new = [values.get(value_key(text)) for text in texts]
-            is_new = np.array([value is not None for value in new])[codes]
-            numbers = np.array([parse_number(value or "", ".") for value in new], np.float64)[codes]
-            if not is_new.all():
-                numbers[~is_new] = read_numbers(table.only(~is_new), name)
+        return _numbers(table, name, self._values.get(name, {}), self._units.get(name))
+
+
+def in_mapped_terms(table: Table, site: SiteMap) -> Table:
+    """For a draft, which has no schema yet to say which columns hold numbers."""
+    table.require(site.rename)
+    new_names = {name_key(own): name for own, name in site.rename.items()}
+    taken = set(map(name_key, new_names.values()))
+    names = [
+        new_names.get(name_key(name), "" if name_key(name) in taken else name)
+        for name in table.names
+    ]
+    columns = list(table.columns)
+    table = replace(table, names=names, columns=columns)
+    _declare_notation(table, site, names)
+    units = {table.index(name): unit for name, unit in site.units.items()}
+    values = {table.index(name): _by_key(pairs) for name, pairs in site.values.items()}
+    for index in sorted(units.keys() | values.keys()):
+        name, pairs = names[index], values.get(index, {})
+        if index in units or _holds_numbers(_with_values(columns[index], pairs)):
+            numbers = _numbers(table, name, pairs, units.get(index))
+            texts = [f"{number:.15g}" for number in numbers.tolist()]
+            table.notation.marks[name] = "."
+            columns[index] = np.array(texts, np.dtypes.StringDType())
         else:
-            numbers = read_numbers(table, name)
-        if unit := self._units.get(name):
-            with np.errstate(over="ignore", invalid="ignore"):
-                return numbers * unit.times + unit.plus
-        return numbers
+            columns[index] = _with_values(columns[index], pairs)
+    return table
+
+
+def _declare_notation(table: Table, site: SiteMap, names: list[str]) -> None:
+    table.notation.declared_mark = site.decimal
+    if site.dates:
+        table.notation.day_first |= dict.fromkeys(names, site.dates == "day-first")
+
+
+def _by_key(values: dict[str, str]) -> dict[str, str]:
+    return {value_key(old): new for old, new in values.items()}
+
+
+def _holds_numbers(cells: NDArray[Any]) -> bool:
+    return not any(map(is_word, distinct(cells)[1]))
+
+
+def _with_values(cells: NDArray[Any], values: dict[str, str]) -> NDArray[Any]:
+    codes, texts = distinct(cells)
+    texts = [values.get(value_key(text), text) for text in texts]
+    return np.array(texts, np.dtypes.StringDType())[codes]
+
+
+def _numbers(
+    table: Table, name: str, values: dict[str, str], unit: Conversion | None
+) -> NDArray[np.float64]:
+    """Values are replaced here, since the map's decimal mark may not be the file's."""
+    if values:
+        codes, texts = distinct(table.cells(name))
+        new = [values.get(value_key(text)) for text in texts]
+        is_new = np.array([value is not None for value in new])[codes]
+        numbers = np.array([parse_number(value or "", ".") for value in new], np.float64)[codes]
+        if not is_new.all():
+            numbers[~is_new] = read_numbers(table.only(~is_new), name)
+    else:
+        numbers = read_numbers(table, name)
+    if unit:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return numbers * unit.times + unit.plus
+    return numbers
 
 
 def _is_finite(number: float | None) -> bool:

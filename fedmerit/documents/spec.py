@@ -247,6 +247,11 @@ class TaskFile(Plan):
     """`task.toml`, which names local files."""
 
     validation: str = Field(description="The validation set, relative to this file.")
+    map: str | None = Field(
+        None,
+        min_length=1,
+        description="A map file for the validation set, and for any test or fine-tuning set.",
+    )
     test: str | None = Field(
         None, description="The test set that CTFL traces. It stays sealed until members report."
     )

@@ -39,11 +39,6 @@ class Start:
             _require_same_inputs(path, earlier.spec, plan)
             if earlier.spec.privacy and not plan.privacy:
                 raise InputError(
-                    f"The model in {path} is a private task's, and this task would publish it. Add "
-                    f"a [privacy] section, or to publish it, continue from {path / WEIGHTS_FILE}."
-                )
-            if earlier.spec.privacy and not plan.privacy:
-                raise InputError(
                     f"The model in {path} is a private task's, and this task would publish it to "
                     "anyone. Add [privacy]. To publish it on purpose, name an export's "
                     f"{WEIGHTS_FILE}."

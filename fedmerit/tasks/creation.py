@@ -11,6 +11,7 @@ from fedmerit.chain.terms import terms_of
 from fedmerit.chain.token import Token
 from fedmerit.data.load import load_rows
 from fedmerit.documents.rows import Rows
+from fedmerit.documents.site_map import SiteMap
 from fedmerit.documents.spec import Plan, Spec, TaskFile
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
 from fedmerit.errors import InputError
@@ -46,9 +47,10 @@ class Draft:
         check_model(plan)
         rehearse(plan)
         start = Start.read(folder / plan.continue_from, plan) if plan.continue_from else None
-        test = _read_rows(folder / plan.test, plan) if plan.test else None
-        tuning = _read_rows(folder / plan.tuning_set, plan) if plan.tuning_set else None
-        validation = _read_rows(folder / plan.validation, plan)
+        site = SiteMap.read(folder / plan.map if plan.map else None)
+        test = _read_rows(folder / plan.test, plan, site) if plan.test else None
+        tuning = _read_rows(folder / plan.tuning_set, plan, site) if plan.tuning_set else None
+        validation = _read_rows(folder / plan.validation, plan, site)
         check_first_model(plan, validation, start)
         if plan.post_processing:
             method_of(plan, validation, tuning).check_inputs()
@@ -104,8 +106,8 @@ def create_task(draft: Draft, sender: Sender, factory: Factory, token: Token, st
     return factory.create(sender, terms)
 
 
-def _read_rows(path: Path, plan: Plan) -> Rows:
-    rows = load_rows(path, plan.data)
+def _read_rows(path: Path, plan: Plan, site: SiteMap) -> Rows:
+    rows = load_rows(path, plan.data, site)
     if rows.x.nbytes + rows.y.nbytes >= MAX_ROWS_BYTES:
         raise InputError(
             f"{path} takes over {MAX_ROWS_BYTES:,} bytes once encoded, which is the limit for a "

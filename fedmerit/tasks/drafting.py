@@ -13,9 +13,10 @@ from fedmerit.documents.export import ExportedModel
 from fedmerit.documents.learning import Model
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
+from fedmerit.documents.site_map import SiteMap
 from fedmerit.documents.spec import CUSTOM_MODEL, RULE_MODEL, TaskFile
 from fedmerit.documents.task_file import render_task_file
-from fedmerit.documents.terms import Rounds
+from fedmerit.documents.terms import Members, Rounds
 from fedmerit.errors import InputError
 from fedmerit.trainer.defaults import suggest
 
@@ -29,8 +30,10 @@ _CARRIED_OVER = (
     "reweigh",
     "class_weights",
     "training",
+    "dp_sgd",
     "scoring",
     "fusion",
+    "privacy",
     "data",
 )
 
@@ -43,6 +46,7 @@ def draft_task(
     test: Path | None = None,
     regression: bool | None = None,
     model_file: Path | None = None,
+    map_file: Path | None = None,
 ) -> TaskFile:
     """For a task file that will lie in `folder`."""
     if model_file and kind not in (None, CUSTOM_MODEL):
@@ -51,21 +55,25 @@ def draft_task(
         raise InputError("A custom model is built by a Python file. Name it with --model-file.")
     if test and kind != RULE_MODEL:
         raise InputError(f"Only CTFL uses a test set. Add --model {RULE_MODEL}, or drop --test.")
-    schema = infer_schema(validation, label, reads_text=kind != RULE_MODEL, regression=regression)
+    site = SiteMap.read(map_file)
+    schema = infer_schema(
+        validation, label, reads_text=kind != RULE_MODEL, regression=regression, site=site
+    )
     if schema.target and kind == RULE_MODEL:
         raise InputError(
             f"The rule model predicts classes, and {schema.label!r} is a number. Use --model "
             "linear or mlp, or --classification."
         )
-    rows = load_rows(validation, schema)
+    rows = load_rows(validation, schema, site)
     model, training, scoring, rounds = suggest(schema, len(rows), None if model_file else kind)
     if model_file:
         model = Model(kind=CUSTOM_MODEL, file=_relative(model_file, folder))
     if test:
-        load_rows(test, schema)  # it must fit, but nothing in the spec may depend on it
+        load_rows(test, schema, site)  # it must fit, but nothing in the spec may depend on it
     task = TaskFile(
         name=f"Predict {schema.label}"[:200],
         validation=_relative(validation, folder),
+        map=_relative(map_file, folder) if map_file else None,
         test=_relative(test, folder) if test else None,
         model=model,
         training=training,
@@ -80,26 +88,34 @@ def draft_task(
 
 
 def draft_continuation(
-    validation: Path, earlier: Path, folder: Path, model_file: Path | None = None
+    validation: Path,
+    earlier: Path,
+    folder: Path,
+    model_file: Path | None = None,
+    map_file: Path | None = None,
 ) -> TaskFile:
-    """With the model, training and preprocessing of an exported model, and its weights."""
+    """With the model, training, preprocessing and privacy of an exported model, and its weights."""
     from fedmerit.models.custom.admission import admit
 
     spec = ExportedModel.read(earlier).spec
-    load_rows(validation, spec.data)
+    load_rows(validation, spec.data, SiteMap.read(map_file))
     if spec.model.kind != CUSTOM_MODEL or not model_file:
         admit(spec, model_file)  # refuses a file that is missing, or of no use
     file = _relative(model_file, folder) if model_file else None
     task = TaskFile(
         **{key: getattr(spec, key) for key in _CARRIED_OVER},
         validation=_relative(validation, folder),
+        map=_relative(map_file, folder) if map_file else None,
         continue_from=_relative(earlier, folder),
         model=spec.model.model_copy(update={"file": file, "file_hash": None, "frozen_hash": None}),
-        rounds=Rounds(count=spec.rounds.count),
+        rounds=spec.rounds if spec.privacy else Rounds(count=spec.rounds.count),
+        members=spec.members if spec.privacy else Members(),
     )
-    _check_model(task.model_copy(update={"privacy": spec.privacy}), folder)
-    if spec.privacy or spec.dp_sgd:
-        log.warning("The earlier task's [privacy] and [dp_sgd] are not carried over. Add them.")
+    _check_model(task, folder)
+    if spec.privacy:
+        log.warning("[privacy] lists the earlier task's readers. Check that they are this one's.")
+    if spec.dp_sgd:
+        log.warning("For a row that was in the earlier task too, the two epsilons add up.")
     return task
 
 

@@ -13,6 +13,7 @@ from fedmerit.chain.types import ZERO, Kind, Phase, Status, cid_to_chain
 from fedmerit.chain.waiting import Commentary
 from fedmerit.data.load import load_rows
 from fedmerit.documents.rows import Rows
+from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.tensors import rows_to_bytes
 from fedmerit.errors import FedmeritError, InputError
 from fedmerit.home import home, write_private
@@ -33,7 +34,9 @@ def seal(test: Rows, initiator: Sender, keys: Keyring) -> bytes:
     return digest
 
 
-def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None) -> None:
+def unseal(
+    task: Task, initiator: Sender, store: Store, file: Path | None = None, site: SiteMap = NO_MAP
+) -> None:
     """Checks the test set at once, and then waits for the phase in which it is due."""
     if task.terms.test_seal == ZERO:
         raise InputError(f"{task.address} has no sealed test set, so there is nothing to open.")
@@ -45,14 +48,14 @@ def unseal(task: Task, initiator: Sender, store: Store, file: Path | None = None
     if file is None and not copy.exists():
         raise InputError(f"There is no copy of the test set in {copy.parent}. Name its file.")
     if file:
-        content = rows_to_bytes(load_rows(file, store.spec(task.terms.spec).data))
+        content = rows_to_bytes(load_rows(file, store.spec(task.terms.spec).data, site))
     else:
         content = copy.read_bytes()
     digest, salt = _opening(content, initiator, store.keys)
     if digest != task.terms.test_seal:
         raise InputError(
             f"{file or copy} is not the test set that was sealed: its rows do not match the hash "
-            "on chain. Name the file that the task was created with."
+            "on chain. Name the file that the task was created with, and any map with --map."
         )
     status = _wait_for_turn(task)
     initiator.send(task.unseal(status.round, store.publish_rows(content), salt))

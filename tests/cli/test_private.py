@@ -25,8 +25,7 @@ def ran(sponsor):
     sponsor.ok("key", "new", "auditor", "--no-password")
     lists = {"verifiers": ["member1", "member2"], "auditors": ["auditor"]}
     file = private_file(sponsor, "hidden.toml", **lists)
-    outcome = sponsor.spawn("fedmerit", "run", file, *FILES, "--rounds=2", "--out=model", "--json")
-    assert outcome.code == 0, outcome.err
+    outcome = sponsor.ok("run", file, *FILES, "--rounds=2", "--out=model", "--json")
     assert "audit: passed" in outcome.err
     return json.loads(outcome.out)
 
@@ -65,9 +64,22 @@ def test_an_auditor_reads_it_all_from_the_chain_or_the_bundle(sponsor, ran):
         assert sponsor.json("audit", "--model", folder, "--replay", *key)["verdict"] == "passed"
 
 
+def test_a_task_that_continues_from_it_is_drafted_as_private(sponsor, ran):
+    sponsor.ok("task", "init", FILES[0], "--continue-from", "model", "-o", "next.toml")
+    exported = sponsor.folder / "next"
+    sponsor.ok("model", "export", sponsor.create_task(file="next.toml"), "-o", exported)
+    before, after = (
+        json.loads((folder / "model.json").read_text())["spec"]["privacy"]
+        for folder in (sponsor.folder / "model", exported)
+    )
+    assert after == before
+
+
 def test_a_mistyped_card_and_a_strangers_node_are_refused(sponsor):
     file = private_file(sponsor, "private.toml", members=["member1", "member2"])
-    task = sponsor.create_task("--members=2", file=file)
+    created = sponsor.ok("task", "create", file, "--members=2")
+    assert "encrypted to the initiator, 2 listed members and no auditor" in created.err
+    task = created.out.strip()
     join = ("node", "run", "--task", task, "--data", FILES[0], "--key", "member3")
     for command in (join, ("data", "check", task, FILES[0], "--key", "member3")):
         assert "is not a reader" in sponsor.refused(2, *command)

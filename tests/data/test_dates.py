@@ -10,6 +10,9 @@ from fedmerit.documents.schema import DateColumn, NumberColumn, Schema
 from fedmerit.documents.site_map import NO_MAP, SiteMap
 from fedmerit.documents.task_file import read_task_file
 from fedmerit.errors import InputError
+from fedmerit.models.rules.conditions import Conditions, choose_bounds
+from fedmerit.models.rules.formula import Term
+from fedmerit.models.rules.wording import phrase
 from fedmerit.tasks.drafting import draft_task, write_task_file
 
 SEEN = DateColumn(name="seen", around=date(2024, 1, 1), days=100, cycles=("year", "week", "day"))
@@ -119,7 +122,14 @@ def test_a_draft_gives_one_date_column_whatever_the_spelling(write, tmp_path):
     assert isinstance(infer_schema(table(write, "pay", serials), "y").columns[0], NumberColumn)
 
 
-def test_a_draft_for_the_rule_model_leaves_dates_out_and_says_so(write, tmp_path, caplog):
-    task = draft_task(table(write, "seen", DAYS), "y", "rules", tmp_path)
-    assert [column.name for column in task.data.columns] == ["size"]
-    assert "'seen', which holds dates" in caplog.text
+def test_a_rule_cuts_dates_at_a_day_of_the_validation_set(write, tmp_path):
+    path = table(write, "seen", DAYS)
+    task = draft_task(path, "y", "rules", tmp_path)
+    x = load_features(path, task.data)
+    conditions = Conditions(task.data, choose_bounds(task, x, np.random.default_rng(0)))
+    seen, size = conditions.partitions
+    for cut in range(seen.size - 1):
+        said = phrase(Term(((0, seen.cells_where(cut)),)), conditions.partitions).text
+        bound = date.fromisoformat(said.removeprefix("seen > "))
+        assert conditions.truth(x)[:, cut].tolist() == [day > bound for day in DAYS]
+    assert (seen.size, size.features[0]) == (11, 5)

@@ -4,7 +4,10 @@ import pytest
 from fedmerit.data.load import load_features, load_rows
 from fedmerit.documents.schema import Schema
 from fedmerit.documents.site_map import SiteMap
+from fedmerit.documents.task_file import read_task_file
 from fedmerit.errors import InputError
+from fedmerit.tasks.creation import Draft
+from fedmerit.tasks.drafting import draft_task, write_task_file
 
 COLUMNS = [{"name": "heat", "mean": 37, "scale": 1}, {"name": "sex", "categories": ["f", "m"]}]
 SCHEMA = Schema(label="income", classes=["<=50K", ">50K"], columns=COLUMNS)
@@ -37,6 +40,21 @@ def test_a_map_renames_replaces_and_converts(write, site):
     assert rows.y.tolist() == [1, 0, 1]
     new = write("Fahrenheit,Geschlecht\n96.8,2\n")
     np.testing.assert_allclose(load_features(new, SCHEMA, site(MAP)), [[-1, 0, 1]])
+
+
+def test_the_validation_set_is_drafted_and_read_through_a_map(write, tmp_path):
+    map_file = write(f'dates = "day-first"\n{MAP}', "site.toml")
+    rows = ["hoch;1;102,2;x;01/02/2024", "niedrig;2;999;x;03/02/2024", "offen;2;1;x;01/01/2020"]
+    rows += ["hoch;9;normal;x;02/02/2024"]
+    path = write("\n".join(["Klasse;geschlecht;Fahrenheit;sex;seen", *rows]))
+    task = draft_task(path, "income", None, tmp_path, map_file=map_file)
+    sex, heat, seen = task.data.columns
+    assert (task.data.classes, sex.categories) == (SCHEMA.classes, ("f", "m"))
+    assert (heat.name, heat.mean, str(seen.around)) == ("heat", 38, "2024-02-02")
+    write_task_file(task, tmp_path / "task.toml", overwrite=False)
+    read = Draft.read(read_task_file(tmp_path / "task.toml"), tmp_path).validation
+    assert read.y.tolist() == [1, 0, 1]
+    np.testing.assert_allclose(read.x[:, 2] * heat.scale, [1, 0, -1], atol=1e-6)
 
 
 def test_a_target_is_converted_too(write, site):

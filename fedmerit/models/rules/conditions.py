@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.learning import DEFAULT_BOUNDS
-from fedmerit.documents.schema import CLIP, CategoryColumn, NumberColumn, Schema
+from fedmerit.documents.schema import CLIP, CategoryColumn, DateColumn, NumberColumn, Schema
 from fedmerit.documents.spec import Plan
+
+Ordered = NumberColumn | DateColumn
+"""Rules cut these at bounds."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Partition:
     category, and a last one for missing and unlisted values.
     """
 
-    column: NumberColumn | CategoryColumn
+    column: Ordered | CategoryColumn
     features: NDArray[np.int64]
     thresholds: NDArray[np.float32]
     """Condition i holds where the encoded row's `features[i]` is above `thresholds[i]`."""
@@ -35,7 +38,7 @@ class Partition:
         return (1 << self.size) - 1
 
     def cells_where(self, condition: int) -> int:
-        if isinstance(self.column, NumberColumn):
+        if isinstance(self.column, Ordered):
             return self.everything >> condition + 1 << condition + 1
         return 1 << condition
 
@@ -61,12 +64,12 @@ class Conditions:
 
 
 def bounds_shape(plan: Plan) -> tuple[int, int]:
-    numbers = sum(isinstance(column, NumberColumn) for column in plan.data.columns)
+    numbers = sum(isinstance(column, Ordered) for column in plan.data.columns)
     return numbers, plan.model.bounds or DEFAULT_BOUNDS
 
 
 def slot_count(schema: Schema, bounds: int) -> int:
-    return sum(bounds if isinstance(c, NumberColumn) else c.width for c in schema.columns)
+    return sum(bounds if isinstance(c, Ordered) else c.width for c in schema.columns)
 
 
 def choose_bounds(
@@ -76,7 +79,7 @@ def choose_bounds(
     bounds = np.full(bounds_shape(plan), CLIP, np.float32)
     count = bounds.shape[1]
     starts = np.cumsum([0, *(column.width for column in plan.data.columns)])
-    numbers = [at for at, c in enumerate(plan.data.columns) if isinstance(c, NumberColumn)]
+    numbers = [at for at, c in enumerate(plan.data.columns) if isinstance(c, Ordered)]
     for row, feature in zip(bounds, starts[numbers], strict=True):
         # Quantiles of the rows would all fall on one value in a column that is mostly zeros.
         values = np.unique(x[:, feature])
@@ -95,7 +98,7 @@ def _partitions(schema: Schema, bounds: NDArray[np.float32]) -> Iterator[Partiti
     rows = iter(bounds)
     feature = slot = 0
     for column in schema.columns:
-        if isinstance(column, NumberColumn):
+        if isinstance(column, Ordered):
             row = next(rows)
             cuts, places = np.unique(row, return_index=True)
             used = cuts < CLIP

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from fedmerit.documents.rows import Rows
-from fedmerit.documents.schema import CLIP, DateColumn, TextColumn
+from fedmerit.documents.schema import CLIP, TextColumn
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import InputError
@@ -36,10 +36,9 @@ def rules(plan: Plan) -> nn.Module:
     if plan.data.image:
         raise InputError("model kind 'rules' needs a table, but the data is images; use cnn")
     for column in plan.data.columns:
-        if isinstance(column, TextColumn | DateColumn):
-            what = "text" if isinstance(column, TextColumn) else "dates"
+        if isinstance(column, TextColumn):
             raise InputError(
-                f"model kind 'rules' cannot read the {what} in column {column.name!r}; delete it "
+                f"model kind 'rules' cannot read the text in column {column.name!r}; delete it "
                 "from data.columns, or use linear or mlp"
             )
     if len(widths) > MAX_LAYERS or sum(widths) > MAX_RULES:

@@ -1,14 +1,15 @@
 """Rules in the user's own column names and units."""
 
 from collections.abc import Sequence
+from datetime import datetime, time, timedelta
 from itertools import groupby
 from math import ceil, log10
 from typing import NamedTuple
 
 import numpy as np
 
-from fedmerit.documents.schema import CategoryColumn, NumberColumn
-from fedmerit.models.rules.conditions import Partition
+from fedmerit.documents.schema import CategoryColumn, DateColumn, NumberColumn
+from fedmerit.models.rules.conditions import Ordered, Partition
 from fedmerit.models.rules.formula import ALWAYS, NEVER, Term
 
 _MOST_DIGITS = 17
@@ -63,11 +64,28 @@ def _categories(column: CategoryColumn, passes: list[bool]) -> Phrase:
     return Phrase(f"{column.name} {relation} {{{', '.join(names)}}}", len(names))
 
 
-def _interval(column: NumberColumn, low: np.float32 | None, high: np.float32 | None) -> Phrase:
-    above, upto = (None if bound is None else _in_units(column, bound) for bound in (low, high))
+def _interval(column: Ordered, low: np.float32 | None, high: np.float32 | None) -> Phrase:
+    above, upto = (None if bound is None else _written(column, bound) for bound in (low, high))
     if above and upto:
         return Phrase(f"{above} < {column.name} <= {upto}", 2)
     return Phrase(f"{column.name} > {above}" if above else f"{column.name} <= {upto}", 1)
+
+
+def _written(column: Ordered, bound: np.float32) -> str:
+    if isinstance(column, NumberColumn):
+        return _in_units(column, bound)
+    return _as_date(column, bound)
+
+
+def _as_date(column: DateColumn, bound: np.float32) -> str:
+    """With the time, to the minute, unless the day itself encodes to `bound`."""
+    days, start = float(bound) * column.days, datetime.combine(column.around, time())
+    try:
+        if np.float32(round(days) / column.days) == bound:
+            return (start + timedelta(round(days))).date().isoformat()
+        return (start + timedelta(days, seconds=30)).isoformat(" ", "minutes")
+    except OverflowError:
+        return f"{column.around} + {days:g} days"
 
 
 def _in_units(column: NumberColumn, bound: np.float32) -> str:

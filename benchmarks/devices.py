@@ -9,17 +9,13 @@ import time
 import torch
 
 from benchmarks.harness import arguments, data_file, report
-from fedmerit.aggregator import fuse
+from benchmarks.judging import Judging, dealt
 from fedmerit.data.load import load_rows
-from fedmerit.documents.rows import Rows
 from fedmerit.documents.task_file import revised
-from fedmerit.documents.tensors import tensors_to_bytes
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
-from fedmerit.ipfs.unixfs import cid_of
-from fedmerit.models import first_model
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.evaluation import evaluate_round
-from fedmerit.protocol.inputs import RoundInputs, Submission, Verdict
+from fedmerit.protocol.inputs import Verdict
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.trainer import train
 
@@ -28,18 +24,14 @@ MEMBERS, ROUNDS, VALIDATION_ROWS, MEMBER_ROWS = 4, 5, 1000, 900
 
 def compare(plan, rows):
     """Trains on the GPU. Each device evaluates every round, and checks the other's report."""
-    validation = Rows(rows.x[:VALIDATION_ROWS], rows.y[:VALIDATION_ROWS])
-    starts = range(VALIDATION_ROWS, len(rows), MEMBER_ROWS)[:MEMBERS]
-    shards = [Rows(rows.x[at : at + MEMBER_ROWS], rows.y[at : at + MEMBER_ROWS]) for at in starts]
-    model = first_model(plan, validation)
+    validation, shards = dealt(rows, VALIDATION_ROWS, MEMBERS, MEMBER_ROWS)
+    rounds = Judging(plan, validation)
     seconds, signed, gap = {"cpu": 0.0, "cuda": 0.0}, 0, 0.0
     for number in range(1, ROUNDS + 1):
-        updates = [train(plan, model, shard, number, at, "cuda") for at, shard in enumerate(shards)]
-        submissions = [
-            Submission(at, cid_of(tensors_to_bytes(u)), u) for at, u in enumerate(updates)
+        updates = [
+            train(plan, rounds.model, own, number, at, "cuda") for at, own in enumerate(shards)
         ]
-        base = cid_of(tensors_to_bytes(model))
-        inputs = RoundInputs(number, bytes([number]), base, model, tuple(submissions))
+        inputs = rounds.inputs(number, updates)
         reports = {}
         for device, other in (("cuda", "cpu"), ("cpu", "cuda")):
             started = time.perf_counter()
@@ -48,8 +40,7 @@ def compare(plan, rows):
             finding = check_report(plan, validation, inputs, reports[device], device=other)
             signed += finding.verdict == Verdict.SOUND
         gap = max(gap, widest_gap(reports["cpu"], reports["cuda"]))
-        weights = (entry.weight for entry in reports["cuda"].entries)
-        model = fuse(model, zip(weights, updates, strict=True))
+        rounds.accept(inputs, reports["cuda"])
     figures = {"signed": signed, "checked": 2 * ROUNDS, "accuracy": reports["cuda"].accuracy}
     if plan.scoring.rule == "merit":
         figures["widest_gap_in_tolerances"] = round(gap / LOSS_TOLERANCE, 4)

@@ -1,15 +1,24 @@
 """Judges one round after another in memory, for benchmarks that do their own training."""
 
-from itertools import count
+from itertools import count, pairwise
 
 from fedmerit.aggregator import fuse
 from fedmerit.documents.cid import cid_from_digest
+from fedmerit.documents.rows import Rows
 from fedmerit.evaluator.rule import Totals
 from fedmerit.examination.base import score_of
 from fedmerit.examination.case import plus
 from fedmerit.models import first_model
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import RoundInputs, Submission
+
+
+def dealt(rows, validation_rows, members, member_rows):
+    """The validation set, and a list of the members' rows."""
+    ends = [validation_rows + member * member_rows for member in range(members + 1)]
+    assert ends[-1] <= len(rows)
+    validation, *shards = (Rows(rows.x[a:b], rows.y[a:b]) for a, b in pairwise([0, *ends]))
+    return validation, shards
 
 
 class Judging:
@@ -24,11 +33,18 @@ class Judging:
         return [totals.paid for totals in self._totals.values()]
 
     def judge(self, number, updates):
+        inputs = self.inputs(number, updates)
+        self.accept(inputs, evaluate_round(self._plan, self._validation, inputs))
+
+    def inputs(self, number, updates):
         """Every member trains in every round."""
         submissions = tuple(Submission(at, self._add(one), one) for at, one in enumerate(updates))
         head = (number, number.to_bytes(32), self._add(self.model), self.model, submissions)
         previous = (self._report and next(self._cids), self._report, self._files, self._totals)
-        self._report = evaluate_round(self._plan, self._validation, RoundInputs(*head, *previous))
+        return RoundInputs(*head, *previous)
+
+    def accept(self, inputs, report):
+        self._report, updates = report, [one.content for one in inputs.submissions]
         entries = self._report.entries
         self._totals = {
             entry.member: plus(self._totals.get(entry.member, Totals()), score_of(entry))

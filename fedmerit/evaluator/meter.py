@@ -1,5 +1,6 @@
 """Measuring models on the validation set."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -38,11 +39,18 @@ class Meter:
     def quality(self, model: Tensors) -> Quality:
         return self.gauge.quality(self.outputs(model))
 
-    def read_if_stable(self, model: Tensors, metric: Quantity) -> Comparable | None:
+    def read_if_stable(
+        self,
+        model: Tensors,
+        metric: Quantity,
+        sizes: Tensors | None = None,
+        shortcuts: Sequence[NDArray[Any]] = (),
+    ) -> Comparable | None:
         """A reading in float64, unless mere rounding moves it by a good part of the tolerance.
 
         This machine's float32 may happen to add in an order that hides an ill-conditioned model, so
-        a copy whose values are shaken by a rounding error is measured as well.
+        a copy whose values are shaken by a rounding error is measured as well. `sizes` says what
+        that error is relative to, where not to the value. `shortcuts` are more outputs in float32.
         """
         compare = partial(self.gauge.compare, quantity=metric)
         if not isinstance(self._predictor, Predictor):
@@ -51,19 +59,16 @@ class Meter:
         generator = np.random.default_rng()
         precise = {name: tensor.astype(np.float64) for name, tensor in model.items()}
         shaken = {
-            name: tensor * generator.uniform(1 - _ROUNDING, 1 + _ROUNDING, tensor.shape)
-            for name, tensor in precise.items()
+            name: precise[name] + size * generator.uniform(-_ROUNDING, _ROUNDING, size.shape)
+            for name, size in (precise | (sizes or {})).items()
         }
         predictor = Predictor(self._plan, precise, self._validation.x, self._device)
         try:
             reading = compare(predictor.logits(precise))
-            others = (compare(self.outputs(model)), compare(predictor.logits(shaken)))
+            others = [*map(compare, (self.outputs(model), predictor.logits(shaken), *shortcuts))]
         except NotFiniteError:
             return None
         return reading if all(reading.drift(other) <= MAX_DRIFT for other in others) else None
-
-    def is_unstable(self, model: Tensors, metric: Quantity) -> bool:
-        return self.read_if_stable(model, metric) is None
 
     def overflows(self, model: Tensors) -> bool:
         return not self.gauge.accepts(self.outputs(model))

@@ -1,9 +1,12 @@
 """A small convolutional network."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from math import ceil
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 from fedmerit.documents.spec import Plan
 
@@ -25,3 +28,21 @@ def cnn(plan: Plan) -> nn.Module:
         output=nn.Linear(32 * grid[0] * grid[1], plan.data.outputs),
     )
     return nn.Sequential(layers)
+
+
+def streamlined_cnn(network: nn.Module, order: torch.memory_format) -> Callable[[Tensor], Tensor]:
+    conv1, pool1, _, conv2, pool2, _, grid, _, output = network.children()
+    convolutions = [
+        (conv.get_parameter("weight").to(memory_format=order), conv.get_parameter("bias"), pool)
+        for conv, pool in ((conv1, pool1), (conv2, pool2))
+    ]
+
+    def run(x: Tensor) -> Tensor:
+        for weight, bias, pool in convolutions:
+            x = pool(functional.conv2d(x, weight, bias, padding=1)).relu_()
+        if max(x.shape[2:]) > _MAX_GRID:
+            x = grid(x)
+        logits: Tensor = output(x.flatten(1))
+        return logits
+
+    return run

@@ -29,19 +29,25 @@ def _dense(plan: Plan, hidden: tuple[int, ...]) -> nn.Module:
         layers[f"relu{number}"] = nn.ReLU()
         inputs = width
     layers["output"] = nn.Linear(inputs, plan.data.outputs)
-    if hidden and (features := _shifted_features(plan)):
+    if hidden and (features := shifted_features(plan)):
         return _WithGroupWeights(layers, features)
     return nn.Sequential(layers)
+
+
+def layer_names(plan: Plan) -> list[str]:
+    """Of the linear layers, which have a ReLU between each two."""
+    depth = len(plan.model.hidden) if plan.model.kind == "mlp" else 0
+    return [*(f"hidden{number}" for number in range(1, depth + 1)), "output"]
 
 
 def weights_by_group(plan: Plan, model: Tensors) -> NDArray[Any]:
     """A view of what each group adds to each class's output, in a plan that shifts groups."""
     if "output.by_group" in model:
         return model["output.by_group"]
-    return model["output.weight"][:, _shifted_features(plan)]
+    return model["output.weight"][:, shifted_features(plan)]
 
 
-def _shifted_features(plan: Plan) -> slice | None:
+def shifted_features(plan: Plan) -> slice | None:
     post = plan.post_processing
     if post and post.column and post.shifts_groups:
         return Groups(plan.data, post.column).features

@@ -1,6 +1,7 @@
 """A model's outputs, computed in batches so that memory does not grow with the rows."""
 
 import logging
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -12,7 +13,8 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models.custom.admission import blueprint_of
 from fedmerit.models.custom.features import network_inputs
-from fedmerit.models.registry import load_network
+from fedmerit.models.devices import as_tensor, image_format
+from fedmerit.models.registry import KINDS, load_network
 from fedmerit.models.rules.ruleset import RulePredictor
 from fedmerit.models.users_code import UsersCodeError
 
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _INPUTS_PER_BATCH = 2**17
 _MAX_BATCH = 1024
+_PIXELS_PER_BATCH = {"cpu": 2**14, "cuda": 2**20}
+"""For built-in convolutions. A CPU's batch should stay in its caches, and a GPU's fill it."""
 
 
 def predict_classes(
@@ -47,16 +51,27 @@ class Predictor:
         self._blueprint, x = blueprint_of(plan), network_inputs(plan, x, device, judged=True)
         self._state = self._network.state_dict()
         self._dtype = next(self._network.parameters()).dtype
-        rows_per_batch = min(max(1, _INPUTS_PER_BATCH // prod(x.shape[1:])), _MAX_BATCH)
-        self._batches = torch.split(_as_tensor(x).to(device), rows_per_batch)
+        self._streamline = None
+        kind, rows = KINDS.get(plan.model.kind), as_tensor(x).to(device)
+        rows_per_batch = _INPUTS_PER_BATCH // prod(x.shape[1:])
+        # float64 is what settles a doubt, so it runs the network as it is written.
+        if kind and kind.streamline and self._dtype == torch.float32:
+            self._streamline, self._format = kind.streamline, image_format(device)
+            rows_per_batch = _PIXELS_PER_BATCH[rows.device.type] // prod(x.shape[2:])
+        self._batches = torch.split(rows, min(max(1, rows_per_batch), _MAX_BATCH))
 
     @torch.no_grad()
     def logits(self, tensors: Tensors) -> NDArray[Any]:
         for name, tensor in tensors.items():
-            self._state[name].copy_(_as_tensor(tensor))
-        return (
-            torch.cat([self._run(batch.to(self._dtype)) for batch in self._batches]).cpu().numpy()
-        )
+            self._state[name].copy_(as_tensor(tensor))
+        run = self._forward()
+        return torch.cat([run(batch.to(self._dtype)) for batch in self._batches]).cpu().numpy()
+
+    def _forward(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        if self._streamline is None:
+            return self._run
+        run = self._streamline(self._network, self._format)
+        return lambda batch: run(batch.to(memory_format=self._format))
 
     def _run(self, batch: torch.Tensor) -> torch.Tensor:
         if (blueprint := self._blueprint) is None:
@@ -78,7 +93,3 @@ class Predictor:
         for batch in self._batches:
             out[start : start + len(batch)] = body(batch.to(self._dtype)).cpu().numpy()
             start += len(batch)
-
-
-def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedmerit.documents.spec import CUSTOM_MODEL, Plan
 from fedmerit.documents.tensors import MAX_PARAMETERS, Tensors, zeros_for
 from fedmerit.errors import InputError
-from fedmerit.models.cnn import cnn
+from fedmerit.models.cnn import cnn, streamlined_cnn
 from fedmerit.models.custom.admission import blueprint_of
 from fedmerit.models.dense import linear, mlp
 from fedmerit.models.devices import forbid_tf32
-from fedmerit.models.resnet import resnet20
+from fedmerit.models.resnet import resnet20, streamlined_resnet20
 from fedmerit.models.rules.network import rules
 
 
@@ -22,14 +22,16 @@ class Kind:
     build: Callable[[Plan], nn.Module]
     """The network's last layer is linear, and named `output`."""
     needs_images: bool = False
+    streamline: Callable[[nn.Module, torch.memory_format], Callable[[Tensor], Tensor]] | None = None
+    """A faster equivalent of a network as it is now, to predict images in that format."""
 
 
 KINDS = {
     "linear": Kind(linear),
     "mlp": Kind(mlp),
     "rules": Kind(rules),
-    "cnn": Kind(cnn, needs_images=True),
-    "resnet20": Kind(resnet20, needs_images=True),
+    "cnn": Kind(cnn, needs_images=True, streamline=streamlined_cnn),
+    "resnet20": Kind(resnet20, needs_images=True, streamline=streamlined_resnet20),
 }
 
 

@@ -1,7 +1,10 @@
 """ResNet-20, after He et al., "Deep Residual Learning for Image Recognition"."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +24,43 @@ def resnet20(plan: Plan) -> nn.Module:
         output=nn.Linear(64, plan.data.outputs),
     )
     return nn.Sequential(layers)
+
+
+def streamlined_resnet20(
+    network: nn.Module, order: torch.memory_format
+) -> Callable[[Tensor], Tensor]:
+    """With each BatchNorm folded into the convolution before it, and no needless copies."""
+    conv, norm, *_, output = network.children()
+    assert isinstance(conv, nn.Conv2d)
+    assert isinstance(norm, nn.BatchNorm2d)
+    stem = _folded(conv, norm, order)
+    blocks = [
+        (_folded(one.conv1, one.norm1, order), _folded(one.conv2, one.norm2, order), one.added)
+        for one in network.modules()
+        if isinstance(one, _Block)
+    ]
+
+    def run(x: Tensor) -> Tensor:
+        x = stem(x).relu_()
+        for first, second, added in blocks:
+            residual = second(first(x).relu_())
+            residual[:, : x.shape[1]].add_(x[:, :, ::2, ::2] if added else x)
+            x = residual.relu_()
+        logits: Tensor = output(x.mean((2, 3)))
+        return logits
+
+    return run
+
+
+def _folded(
+    conv: nn.Conv2d, norm: nn.BatchNorm2d, order: torch.memory_format
+) -> Callable[[Tensor], Tensor]:
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+    weight = (conv.weight * scale[:, None, None, None]).to(memory_format=order)
+    bias = norm.bias - norm.running_mean * scale
+    return partial(functional.conv2d, weight=weight, bias=bias, stride=conv.stride, padding=1)
 
 
 def _stage(inputs: int, outputs: int) -> nn.Module:

@@ -1,6 +1,6 @@
 """Checking another judge's report: the exact part whole, then the measurements again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from math import inf
 from random import SystemRandom
@@ -14,12 +14,14 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
-from fedmerit.evaluator.gauge import Claimed, NotFiniteError, Quantity, claims_in
+from fedmerit.evaluator.gauge import Claimed, Gauge, NotFiniteError, Quantity, claims_in
 from fedmerit.evaluator.meter import Meter
+from fedmerit.evaluator.metrics import Comparable
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.shapley import members_of
+from fedmerit.evaluator.survey import Survey
 from fedmerit.protocol.arithmetic import expect_arithmetic, geometry_as_reported
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
 from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
@@ -58,11 +60,11 @@ def check_report(
         derived = expect_arithmetic(plan, report, inputs.previous, inputs.totals, geometry)
         public = public_models(plan, inputs)
         mixer = Mixer(inputs.base, updates, geometry.clips, geometry.scales, plan.fusion, public)
-        meter = Meter(plan, validation, inputs.base, device)
+        survey = Survey(plan, validation, mixer, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
-        findings += _check_measurements(meter, mixer, members, claims)
-        findings += _check_auditions(meter, inputs, report)
+        findings += _check_measurements(survey, derived.new_model, members, claims)
+        findings += _check_auditions(survey.meter, inputs, report)
     except MismatchError as mismatch:
         return Finding(Verdict.WRONG, str(mismatch))
     if all(finding.verdict < Verdict.CONTESTED for finding in findings):
@@ -141,12 +143,13 @@ def _sampled(lines: Sequence[_Claim], size: int) -> list[_Claim]:
 
 
 def _check_measurements(
-    meter: Meter, mixer: Mixer, members: Sequence[int], claims: Sequence[_Claim]
+    survey: Survey, new_model: Mix, members: Sequence[int], claims: Sequence[_Claim]
 ) -> Iterator[Finding]:
     @lru_cache(maxsize=1)  # the claims about the new model follow one another
-    def run(mix: Mix) -> tuple[Tensors, NDArray[Any]]:
-        model = mixer.model(mix)
-        return model, meter.outputs(model)
+    def run(mix: Mix) -> NDArray[Any]:
+        if mix == new_model:  # the next round starts from it, so it takes no shortcut
+            return survey.meter.outputs(survey.mixer.model(mix))
+        return survey.outputs(mix)
 
     suspects: set[int] = set()
     for mix, metric, value in claims:
@@ -154,9 +157,10 @@ def _check_measurements(
         if suspects.intersection(trainers):
             continue
         what = f"the {metric} of members {[members[one] for one in trainers]} ({mix.game})"
-        distance = _distance(meter, *run(mix), metric, value)
+        reread = partial(survey.read_if_stable, mix)
+        distance = _distance(survey.meter.gauge, run(mix), reread, metric, value)
         if distance is None:
-            unstable = mixer.suspects(mix, partial(meter.is_unstable, metric=metric))
+            unstable = survey.mixer.suspects(mix, partial(survey.is_unstable, metric=metric))
             suspects.update(unstable)
             reason = f"{what} is not finite here, or depends on rounding"
             yield Finding(Verdict.CONTESTED, reason, tuple(members[one] for one in unstable))
@@ -187,7 +191,8 @@ def _check_auditions(meter: Meter, inputs: RoundInputs, report: Report) -> Itera
             ("after", mine, meter.outputs(mine), theirs.after),
         ):
             what = f"the loss {when} the audition of member {member}"
-            distance = _distance(meter, model, outputs, "loss", value)
+            reread = partial(meter.read_if_stable, model)
+            distance = _distance(meter.gauge, outputs, reread, "loss", value)
             yield from [doubt] if distance is None else _check_distance(what, value, distance)
 
 
@@ -202,16 +207,20 @@ def _check_distance(what: str, value: Claimed, distance: float) -> Iterator[Find
 
 
 def _distance(
-    meter: Meter, model: Tensors, outputs: NDArray[Any], metric: Quantity, claim: object
+    gauge: Gauge,
+    outputs: NDArray[Any],
+    read_if_stable: Callable[[Quantity], Comparable | None],
+    metric: Quantity,
+    claim: object,
 ) -> float | None:
     """How many tolerances a claim is off, or None if this machine cannot tell."""
     try:
-        distance = meter.gauge.compare(outputs, metric).distance(claim)
+        distance = gauge.compare(outputs, metric).distance(claim)
     except NotFiniteError:
         return None
     if distance <= SIGN_WITHIN or distance == inf:
         return distance
-    reading = meter.read_if_stable(model, metric)
+    reading = read_if_stable(metric)
     return None if reading is None else reading.distance(claim)
 
 

@@ -1,7 +1,6 @@
 """The evaluator's duty: measure a round's updates and report scores and weights."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from fedmerit.documents.report import NOT_FINITE, Entry, LeftOut, Report, fixed_accuracy_of
 from fedmerit.documents.rows import Rows
@@ -9,10 +8,9 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
 from fedmerit.evaluator.gauge import NotFiniteError
-from fedmerit.evaluator.meter import Meter
 from fedmerit.evaluator.mixer import Mixer
-from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix, Past
+from fedmerit.evaluator.survey import Survey
 from fedmerit.protocol.auditions import hear_auditions
 from fedmerit.protocol.derivation import derive, geometry_of, screened
 from fedmerit.protocol.inputs import RoundInputs
@@ -29,11 +27,10 @@ def evaluate_round(
     plan: Plan, validation: Rows, inputs: RoundInputs, device: str = "cpu"
 ) -> Report:
     """Updates that make a measured model overflow are left out, and the rest scored afresh."""
-    meter = Meter(plan, validation, inputs.base, device)
     contents = screened(inputs)
     while True:
         try:
-            return _report(plan, meter, inputs, contents)
+            return _report(plan, validation, inputs, contents, device)
         except _OverflowError as overflow:
             if not overflow.trainers:
                 raise FedmeritError(
@@ -46,10 +43,19 @@ def evaluate_round(
 
 
 def _report(
-    plan: Plan, meter: Meter, inputs: RoundInputs, contents: Sequence[Tensors | LeftOut]
+    plan: Plan,
+    validation: Rows,
+    inputs: RoundInputs,
+    contents: Sequence[Tensors | LeftOut],
+    device: str,
 ) -> Report:
     updates = [content for content in contents if not isinstance(content, LeftOut)]
-    auditions = hear_auditions(meter, inputs)
+    geometry = geometry_of(plan, inputs.base, updates)
+    lacking, public = lacking_in(plan, inputs), public_models(plan, inputs)
+    scored = dict(enumerate(updates))
+    mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
+    survey = Survey(plan, validation, mixer, device)
+    auditions = hear_auditions(survey.meter, inputs)
     seats = [
         Entry(
             member=one.member,
@@ -59,26 +65,18 @@ def _report(
         )
         for one, why in zip(inputs.submissions, contents, strict=True)
     ]
-    geometry = geometry_of(plan, inputs.base, updates)
-    lacking, public = lacking_in(plan, inputs), public_models(plan, inputs)
-    scored = dict(enumerate(updates))
-    mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
     past = Past(inputs.totals, what_is_public(inputs.previous_cid, lacking))
 
-    @contextmanager
-    def built(mix: Mix) -> Iterator[Tensors]:
-        try:
-            yield mixer.model(mix)
-        except NotFiniteError:
-            raise _OverflowError(mixer.suspects(mix, meter.overflows)) from None
-
     def measure(mix: Mix) -> int:
-        with built(mix) as model:
-            return meter.read(model, RULES[plan.scoring.rule].metric).utility
+        if (utility := survey.utility(mix)) is None:
+            raise _OverflowError(mixer.suspects(mix, survey.overflows))
+        return utility
 
     derived = derive(plan, inputs.seed, seats, geometry, measure, past)
-    with built(derived.new_model) as model:
-        quality = meter.quality(model)
+    try:
+        quality = survey.meter.quality(mixer.model(derived.new_model))
+    except NotFiniteError:
+        raise _OverflowError(mixer.suspects(derived.new_model, survey.overflows)) from None
     report = Report(
         round=inputs.number,
         seed=inputs.seed.hex(),

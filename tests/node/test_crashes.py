@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from fedmerit.chain.sender import Sender
-from fedmerit.evaluator.meter import Meter
+from fedmerit.evaluator.survey import Survey
 from fedmerit.node.outbox import Outbox
 from tests.cheats import die_after
 from tests.crowd import Crowd, Setup
@@ -15,7 +15,7 @@ from tests.crowd import Crowd, Setup
 MOMENTS = {
     "the update is saved": (Outbox, "save"),
     "the commit is sent": (Sender, "_broadcast"),
-    "the first coalition is measured": (Meter, "read"),
+    "the first coalition is measured": (Survey, "utility"),
 }
 
 

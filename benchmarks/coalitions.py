@@ -1,0 +1,108 @@
+"""Coalitions a second, over a plain loop of load, forward and loss on the same threads.
+
+Both measure lines from the table of a real second round. Our time includes building each model and
+all that is prepared for a round. The plain loop is handed its models ready built.
+"""
+
+import sys
+import time
+from statistics import median
+
+import torch
+from torch.nn import functional
+
+from benchmarks.harness import data_file
+from benchmarks.judging import Judging, dealt
+from fedmerit.data.load import load_rows
+from fedmerit.documents.report import SCORE_ONE
+from fedmerit.documents.task_file import revised
+from fedmerit.evaluator.metrics import LOSS_TOLERANCE
+from fedmerit.evaluator.mixer import Mixer
+from fedmerit.evaluator.rule import Mix
+from fedmerit.evaluator.survey import Survey
+from fedmerit.models.registry import load_network
+from fedmerit.protocol.arithmetic import geometry_as_reported
+from fedmerit.protocol.evaluation import evaluate_round
+from fedmerit.protocol.public import public_models
+from fedmerit.tasks.drafting import draft_task
+from fedmerit.trainer import train
+
+VALIDATION_ROWS, TRAINERS, REPEATS = 1000, 10, 5
+CASES = {
+    # The file, each trainer's rows, and how many lines of the table are timed.
+    "resnet20": ("cifar10_train_1.npz", 64, 3),
+    "cnn": ("cifar10_train_1.npz", 200, 12),
+    "mlp": ("mnist_10k.npz", 400, None),
+    "linear": ("mnist_10k.npz", 400, None),
+}
+
+
+def coalition_speeds(options):
+    cases = {}
+    for kind, (name, member_rows, lines) in CASES.items():
+        cases[kind] = compare(data_file(options, name), kind, member_rows, lines)
+        print(kind, cases[kind], file=sys.stderr)
+    return {
+        "cnn_speedup": cases["resnet20"]["speedup"],
+        "mlp_speedup": cases["mlp"]["speedup"],
+        "coalitions": cases | {"threads": torch.get_num_threads()},
+    }
+
+
+def compare(path, kind, member_rows, lines):
+    changes = {"model.hidden": [128], "scoring.evaluations": 256}
+    plan = revised(draft_task(path, "y", kind, path.parent), changes)
+    validation, shards = dealt(load_rows(path, plan.data), VALIDATION_ROWS, TRAINERS, member_rows)
+    # Where only a few lines are timed, a few rows will do to choose them.
+    judged = dealt(validation, 20, 0, 0)[0] if lines else validation
+    mixer, mixes = second_round(plan, judged, shards)
+    mixes = mixes[:: len(mixes) // lines][:lines] if lines else mixes
+    models = [mixer.model(mix) for mix in mixes]
+
+    def ours():
+        survey = Survey(plan, validation, mixer, "cpu")
+        return [-survey.utility(mix) / SCORE_ONE for mix in mixes]
+
+    loops = {
+        "ours": ours,
+        "batch_256": lambda: plain_losses(plan, validation, models, 256),
+        "whole_set": lambda: plain_losses(plan, validation, models, len(validation)),
+    }
+    seconds, losses = {name: [] for name in loops}, {}
+    for _ in range(REPEATS):
+        for name, loop in loops.items():
+            started = time.perf_counter()
+            losses[name] = loop()
+            seconds[name].append(time.perf_counter() - started)
+    rates = {name: len(mixes) / median(times) for name, times in seconds.items()}
+    gaps = (abs(a - b) / (1 + b) for a, b in zip(losses["ours"], losses["whole_set"], strict=True))
+    return {
+        "speedup": round(rates["ours"] / max(rates["batch_256"], rates["whole_set"]), 2),
+        "per_second": {name: round(rate, 2) for name, rate in rates.items()},
+        "timed": len(mixes),
+        "widest_gap_in_tolerances": round(max(gaps) / LOSS_TOLERANCE, 4),
+    }
+
+
+def second_round(plan, validation, shards):
+    rounds = Judging(plan, validation)
+    for number in (1, 2):
+        updates = [train(plan, rounds.model, own, number, at) for at, own in enumerate(shards)]
+        inputs = rounds.inputs(number, updates)
+        report = evaluate_round(plan, validation, inputs)
+        rounds.accept(inputs, report)
+    clips, scales, _ = geometry_as_reported(plan, report)
+    public = public_models(plan, inputs)
+    mixer = Mixer(inputs.base, dict(enumerate(updates)), clips, scales, plan.fusion, public)
+    return mixer, [Mix(line.game, line.coalition) for line in report.table]
+
+
+@torch.inference_mode()
+def plain_losses(plan, validation, models, batch_size):
+    network, losses = load_network(plan, models[0], "cpu").eval(), []
+    x, y = torch.from_numpy(validation.x), torch.from_numpy(validation.y)
+    for model in models:
+        network.load_state_dict({name: torch.from_numpy(one) for name, one in model.items()})
+        logits = torch.cat([network(batch) for batch in x.split(batch_size)])
+        losses.append(functional.cross_entropy(logits, y).item())
+    return losses

@@ -1,7 +1,9 @@
-"""Coalitions a second, over a plain loop of load, forward and loss on the same threads.
+"""Coalitions a second, over a plain loop of load, forward and loss.
 
-Both measure lines from the table of a real second round. Our time includes building each model and
-all that is prepared for a round. The plain loop is handed its models ready built.
+Each gets one thread, as a worker does, and is timed by the CPU seconds that it takes.
+
+Both measure lines from the table of a real second round. Our time includes building each model, and
+the first layers that run once a trainer. The plain loop is handed its models ready built.
 """
 
 import sys
@@ -38,14 +40,16 @@ CASES = {
 
 
 def coalition_speeds(options):
-    cases = {}
+    cases, threads = {}, torch.get_num_threads()
+    torch.set_num_threads(1)
     for kind, (name, member_rows, lines) in CASES.items():
         cases[kind] = compare(data_file(options, name), kind, member_rows, lines)
         print(kind, cases[kind], file=sys.stderr)
+    torch.set_num_threads(threads)
     return {
         "cnn_speedup": cases["resnet20"]["speedup"],
         "mlp_speedup": cases["mlp"]["speedup"],
-        "coalitions": cases | {"threads": torch.get_num_threads()},
+        "coalitions": cases,
     }
 
 
@@ -71,9 +75,9 @@ def compare(path, kind, member_rows, lines):
     seconds, losses = {name: [] for name in loops}, {}
     for _ in range(REPEATS):
         for name, loop in loops.items():
-            started = time.perf_counter()
+            started = time.process_time()
             losses[name] = loop()
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name].append(time.process_time() - started)
     rates = {name: len(mixes) / median(times) for name, times in seconds.items()}
     gaps = (abs(a - b) / (1 + b) for a, b in zip(losses["ours"], losses["whole_set"], strict=True))
     return {

@@ -55,10 +55,12 @@ class Loss(_MeanLoss):
         weights: NDArray[np.float64] | None = None,
     ) -> None:
         # NumPy reduces over a few long rows much faster than over many short ones.
-        by_class = logits.T.astype(np.float64, order="C")
-        by_class -= by_class.max(axis=0)
-        losses = np.log(np.exp(by_class).sum(axis=0)) - by_class[labels, np.arange(len(labels))]
-        super().__init__(losses, weights)
+        by_class = np.ascontiguousarray(logits.T)
+        highest = by_class.max(axis=0)
+        # In the outputs' own precision, which for float32 is several times faster.
+        totals = np.exp(by_class - highest).sum(axis=0, dtype=np.float64)
+        behind = np.subtract(highest, by_class[labels, np.arange(len(labels))], dtype=np.float64)
+        super().__init__(np.log(totals) + behind, weights)
 
 
 class SquaredError(_MeanLoss):

@@ -1,6 +1,6 @@
 """The models that one round's updates can be mixed into."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -34,10 +34,8 @@ class Mixer:
             return self.public is not None and len(self.updates) == len(self.clips)
         return all(trainer in self.updates for trainer in members_of(mix.coalition))
 
-    def model(self, mix: Mix, without: Collection[str] = ()) -> Tensors:
-        """`without` names parameters that are not needed."""
+    def model(self, mix: Mix) -> Tensors:
         start, ends = self.terms(mix.game)
-        start = {name: tensor for name, tensor in start.items() if name not in without}
         weighted = [(weight, ends[one]) for one, weight in self.weights(mix).items()]
         if mix.game == "novel":
             return self._all_statistics | fuse(start, weighted)

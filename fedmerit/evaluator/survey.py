@@ -24,7 +24,7 @@ class Survey:
     def __init__(self, plan: Plan, validation: Rows, mixer: Mixer, device: str) -> None:
         self.plan, self.mixer = plan, mixer
         self._validation, self._device = validation, device
-        self._sums = is_worth_summing(plan, len(validation), len(mixer.clips))
+        self._sums = is_worth_summing(plan, mixer.base, len(validation), len(mixer.clips))
         self._predictors: dict[bool, SummedPredictor] = {}
 
     def __reduce__(self) -> tuple[type["Survey"], tuple[Plan, Rows, Mixer, str]]:
@@ -46,7 +46,7 @@ class Survey:
         """Those of `mixer.model(mix)`, but for rounding."""
         if predictor := self._predictor(mix.game):
             shares = {one: weight / WEIGHT_ONE for one, weight in self.mixer.weights(mix).items()}
-            outputs = predictor.logits(shares, self.mixer.model(mix, without=predictor.summed))
+            outputs = predictor.logits(shares)
             # One step may overflow although the model does not.
             if self.meter.gauge.accepts(outputs):
                 return outputs
@@ -56,15 +56,15 @@ class Survey:
         return self.meter.overflows(self.mixer.model(mix))
 
     def read_if_stable(self, mix: Mix, metric: Quantity) -> Comparable | None:
-        """As `Meter.read_if_stable`, allowing for the rounding of a summed layer as well.
+        """As `Meter.read_if_stable`, allowing for the rounding of a sum as well.
 
         That goes by the size of its terms, which is more than the sum's where they cancel.
         """
         model = self.mixer.model(mix)
-        if (predictor := self._predictor(mix.game)) is None:
+        if self._predictor(mix.game) is None:
             return self.meter.read_if_stable(model, metric)
         start, ends = self.mixer.terms(mix.game)
-        sizes = {name: np.abs(start[name], dtype=np.float64) for name in predictor.summed}
+        sizes = {name: np.abs(tensor, dtype=np.float64) for name, tensor in start.items()}
         for one, weight in self.mixer.weights(mix).items():
             for name, size in sizes.items():
                 step = np.subtract(ends[one][name], start[name], dtype=np.float64)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _INPUTS_PER_BATCH = 2**17
 _MAX_BATCH = 1024
-_PIXELS_PER_BATCH = {"cpu": 2**14, "cuda": 2**20}
+_PIXELS_PER_BATCH = {"cpu": 2**15, "cuda": 2**20}
 """For built-in convolutions. A CPU's batch should stay in its caches, and a GPU's fill it."""
 
 

@@ -1,11 +1,10 @@
-"""Dense networks whose first layer is a weighted sum of a few that are known beforehand.
+"""Dense networks that are weighted sums of a few which are known beforehand.
 
-That layer holds most of the work and is linear in its weights. So it runs once for each trainer,
-and a coalition only adds up the results.
+The first layer holds most of the work and is linear in its weights. So it runs once for each
+trainer, and a coalition adds up those results, along with the weights of the later layers.
 """
 
 from collections.abc import Mapping
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,26 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.models.dense import layer_names, shifted_features
 from fedmerit.models.devices import as_tensor, forbid_tf32
 
-_MAX_VALUES = 2**27
+_MAX_VALUES = 2**26
 _INPUTS_PER_TERM = 4
 """Adding up one more result takes about as long as multiplying by this many more inputs."""
 
 
-def is_worth_summing(plan: Plan, rows: int, trainers: int) -> bool:
+def is_worth_summing(plan: Plan, like: Tensors, rows: int, trainers: int) -> bool:
     if plan.model.kind not in ("linear", "mlp"):
         return False
-    widest = max([plan.data.outputs, *(plan.model.hidden if plan.model.kind == "mlp" else ())])
-    fits = (trainers + 2) * rows * widest <= _MAX_VALUES
-    return fits and prod(plan.data.input_shape) >= _INPUTS_PER_TERM * trainers
+    first, *later = (like[f"{name}.weight"] for name in layer_names(plan))
+    later_weights = sum(weights.size for weights in later)
+    widest = max(len(weights) for weights in (first, *later))
+    return (
+        first.shape[1] >= _INPUTS_PER_TERM * trainers
+        and first.size >= later_weights
+        and (trainers + 2) * (rows * widest + later_weights) <= _MAX_VALUES
+    )
 
 
 class SummedPredictor:
-    """Runs models whose first layer is start + the sum of share * (end - start)."""
+    """Runs the models start + the sum of share * (end - start)."""
 
     def __init__(
         self,
@@ -42,33 +46,45 @@ class SummedPredictor:
         device: str,
     ) -> None:
         forbid_tf32()
-        self._device, self._shifted = device, shifted_features(plan)
-        first, *self._later = layer_names(plan)
-        self.summed = weight, bias = f"{first}.weight", f"{first}.bias"
+        self._first, *self._later = layer_names(plan)
+        self._shifted = shifted_features(plan)
         # One column for each row: the narrow last layer and the loss are much faster that way.
-        self._x = self._here(x.reshape(len(x), -1)).T
-        weights, biases = self._here(start[weight]), self._here(start[bias])
-        self._start = _affine(weights, biases, self._x)
-        self._steps = {
-            key: _affine(self._here(end[weight]) - weights, self._here(end[bias]) - biases, self._x)
-            for key, end in ends.items()
+        self._x = as_tensor(x.reshape(len(x), -1)).to(device).T
+        origin = {name: as_tensor(tensor).to(device) for name, tensor in start.items()}
+        parts = self._parts(origin)
+        self._start, self._steps = _flat(parts), {}
+        for key, end in ends.items():
+            step = {name: as_tensor(end[name]).to(device) - origin[name] for name in origin}
+            self._steps[key] = _flat(self._parts(step))
+        self._sum = torch.empty_like(self._start)
+        pieces = torch.split(self._sum, [part.numel() for part in parts.values()])
+        self._summed = {
+            name: piece.view(parts[name].shape) for name, piece in zip(parts, pieces, strict=True)
         }
 
-    def logits(self, shares: Mapping[int, float], rest: Tensors) -> NDArray[Any]:
-        """`rest` holds the tensors that are not `summed`. An empty step changes no bit."""
-        values = self._start.clone()
+    def logits(self, shares: Mapping[int, float]) -> NDArray[Any]:
+        """An empty step changes no bit of them."""
+        total = self._start
         for key, share in shares.items():
-            values.add_(self._steps[key], alpha=share)
+            total = torch.add(total, self._steps[key], alpha=share, out=self._sum)
+        if not shares:
+            self._sum.copy_(total)
+        values = self._summed[self._first]
         for layer in self._later:
-            weights, biases = self._here(rest[f"{layer}.weight"]), self._here(rest[f"{layer}.bias"])
-            values = _affine(weights, biases, values.relu_())
-        if "output.by_group" in rest:
-            values += self._here(rest["output.by_group"]) @ self._x[self._shifted]
-        return values.cpu().numpy().T
+            values = _affine(self._summed, layer, values.relu_())
+        if "output.by_group" in self._summed:
+            values += self._summed["output.by_group"] @ self._x[self._shifted]
+        return np.transpose(values.to("cpu", copy=True).numpy())
 
-    def _here(self, array: NDArray[Any]) -> torch.Tensor:
-        return as_tensor(array).to(self._device)
+    def _parts(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """With the first layer's results in place of its tensors."""
+        later = {name: one for name, one in tensors.items() if name.split(".")[0] != self._first}
+        return {self._first: _affine(tensors, self._first, self._x)} | later
 
 
-def _affine(weights: torch.Tensor, biases: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-    return torch.addmm(biases[:, None], weights, columns)
+def _flat(parts: dict[str, torch.Tensor]) -> torch.Tensor:
+    return torch.cat([part.flatten() for part in parts.values()])
+
+
+def _affine(tensors: dict[str, torch.Tensor], layer: str, columns: torch.Tensor) -> torch.Tensor:
+    return torch.addmm(tensors[f"{layer}.bias"][:, None], tensors[f"{layer}.weight"], columns)

@@ -11,7 +11,7 @@ from fedmerit.documents.report import WEIGHT_ONE
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.survey import Survey
-from fedmerit.models import first_model, inference, summed
+from fedmerit.models import first_model, inference, layout, summed
 from fedmerit.models.registry import load_network
 from fedmerit.models.summed import is_worth_summing
 from tests.grouped import grouped_plan, grouped_rows
@@ -64,21 +64,22 @@ def expect_plain_outputs(plan, rows, mixes=MIXES):
 def test_a_summed_first_layer_gives_the_plain_outputs(kind, shape, hidden):
     changes = {"model": Model(kind=kind, hidden=hidden), "fusion": Fusion(rule="median")}
     plan = make_plan(kind, shape).model_copy(update=changes)
-    assert is_worth_summing(plan, 50, 3)
+    assert is_worth_summing(plan, layout(plan), 50, 3)
     expect_plain_outputs(plan, make_rows(50, 0, shape))
 
 
 def test_so_it_does_where_groups_reach_the_outputs_directly(monkeypatch):
     monkeypatch.setattr(summed, "_INPUTS_PER_TERM", 1)
     plan = grouped_plan("demographic_parity", "mlp")
-    assert is_worth_summing(plan, 50, 3)
+    assert is_worth_summing(plan, layout(plan), 50, 3)
     expect_plain_outputs(plan, grouped_rows(50, 0))
 
 
 @pytest.mark.parametrize("kind", ["cnn", "resnet20"])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 32, 32), (4, 7, 41)])
-def test_a_streamlined_network_gives_the_plain_outputs(kind, shape):
-    expect_plain_outputs(make_plan(kind, shape), make_rows(17, 0, shape), [Mix("plain", 0b101)])
+def test_a_streamlined_network_gives_the_plain_outputs(kind, shape, monkeypatch):
+    monkeypatch.setattr(inference, "_MAX_BATCH", 2)
+    expect_plain_outputs(make_plan(kind, shape), make_rows(5, 0, shape), [Mix("plain", 0b101)])
 
 
 @pytest.mark.parametrize("kind", ["cnn", "resnet20"])

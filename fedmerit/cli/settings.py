@@ -8,9 +8,9 @@ import click
 
 from fedmerit.settings import Settings, password
 
-__all__ = ["Settings", "password", "setting_options", "with_settings"]
+__all__ = ["SETTING_OPTIONS", "Settings", "password", "setting_options", "with_settings"]
 
-_OPTIONS = {
+SETTING_OPTIONS = {
     "rpc": ("URL", "The chain's JSON-RPC endpoint."),
     "ipfs": ("URL", "Kubo's API.  [default: your own Kubo]"),
     "swarm_key": ("FILE", "A private swarm's key, for your own Kubo."),
@@ -39,7 +39,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 def setting_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for name in reversed(names):
-            metavar, text = _OPTIONS[name]
+            metavar, text = SETTING_OPTIONS[name]
             flag = "--" + name.replace("_", "-")
             command = click.option(flag, metavar=metavar, help=text)(command)
         return command

@@ -43,7 +43,14 @@ def task() -> None:
 )
 @click.option("--test", type=options.INPUT, help="Rule model only: a test set to seal.")
 @map_option
-@click.option("-o", "--out", type=options.OUTPUT, default="task.toml", show_default=True)
+@click.option(
+    "-o",
+    "--out",
+    type=options.OUTPUT,
+    default="task.toml",
+    show_default=True,
+    help="The task file.",
+)
 @click.option("--force", is_flag=True, help="Replace a task file that is there.")
 def init(
     validation: Path,

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from fedmerit.errors import MalformedError
 
@@ -23,7 +23,7 @@ class Record(BaseModel):
 class Document(Record):
     """A record that is stored on its own."""
 
-    format: Literal[1] = 1
+    format: Literal[1] = Field(1, description="The version of this file's format.")
 
     def to_bytes(self) -> bytes:
         """Equal documents give equal bytes, and so equal CIDs."""

@@ -67,7 +67,9 @@ class Plan(Document):
     privacy: Privacy | None = None
     money: Money = Money()
     deadlines: Deadlines = Deadlines()
-    predicates: Predicates | None = None
+    predicates: Predicates | None = Field(
+        None, description="Questions for every audit, each with a name, a question and a query."
+    )
     data: Schema
 
     @property
@@ -283,14 +285,19 @@ class Spec(Plan):
 
     class_weights: ByClass | None = None
     validation: Cid
-    first_model: Cid
-    lineage: Lineage | None = None
-    test_seal: Digest | None = None
-    audition_length: float | None = Field(None, ge=0, le=1e30)
-    """Every audition's step from the first model is scaled to this."""
-    version: str = Field(default_factory=installed_version, max_length=100)
-    code_hash: Digest = Field(default_factory=code_hash)
-    """These two are the initiator's. An audit compares the members' with them."""
+    first_model: Cid = Field(description="The model that the first round starts from.")
+    lineage: Lineage | None = Field(None, description="Where a continued model came from.")
+    test_seal: Digest | None = Field(None, description="The salted hash of a sealed test set.")
+    audition_length: float | None = Field(
+        None, ge=0, le=1e30, description="Every audition's step is scaled to this length."
+    )
+    version: str = Field(
+        default_factory=installed_version, max_length=100, description="The initiator's fedmerit."
+    )
+    code_hash: Digest = Field(
+        default_factory=code_hash,
+        description="Of the initiator's code. An audit compares the members' with it.",
+    )
 
     @model_validator(mode="after")
     def _code_is_only_a_hash(self) -> Self:

@@ -25,7 +25,7 @@ def test_the_page_works_and_gives_what_the_commands_print(sponsor, capsys, monke
     assert capsys.readouterr().out == ""
 
     assert cells["members"] == sponsor.json("contributions", cells["task"].reference)["members"]
-    for member in cells["members"]:  # secret salts decide the order in which floats are added
+    for member in cells["members"]:  # nodes may use another number of threads, and round otherwise
         assert float(member["reward"]) == pytest.approx(
             float(cells["rewards"][member["name"]]), 1e-4
         )

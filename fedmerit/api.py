@@ -1,7 +1,8 @@
 """The commands, from Python.
 
 Each function runs its command in this process. A keyword is one of the command's options, with _
-for -, and the result is what the command prints with --json.
+for -, and the result is what the command prints with --json. A command that has --dask also takes
+`executor`, a `concurrent.futures.Executor` to compute on.
 """
 
 from collections.abc import Iterable

@@ -28,6 +28,7 @@ from fedmerit.documents.predicate import Predicate
 from fedmerit.errors import FedmeritError, MalformedError
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.store import Reader, Unlock
+from fedmerit.workers import HERE, Workers
 
 EVERY_ROUND = range(2**32)
 
@@ -45,6 +46,7 @@ class Options:
     model_file: Path | None = None
     """The auditor's own copy of a custom model's code. A replay needs it."""
     unlock: Unlock = lambda: None
+    workers: Workers = HERE
 
 
 def audit_task(task: Task, ipfs: Kubo, options: Options, bundle: Path | None = None) -> FactSheet:
@@ -99,6 +101,8 @@ def _audit(frozen: FrozenChain, objects: Objects, options: Options) -> FactSheet
     database.flush()
     desk, finished = documents.desk, chain.history.finished
     spec = desk.spec if desk else None
+    if desk:
+        desk.workers = options.workers
     replayed = replay_rounds(database, desk, finished, options.replay) if desk else ()
     rules = built_in(task.terms, spec)
     if options.model:

@@ -72,6 +72,7 @@ def _tables(context: click.Context, _option: click.Parameter, wanted: bool) -> N
 )
 @options.model_file
 @options.device
+@options.dask
 @options.as_json
 @with_settings("key", "rpc", "ipfs")
 def audit(
@@ -88,6 +89,7 @@ def audit(
     timeout: float,
     model_file: Path | None,
     device: str,
+    dask: str | None,
     as_json: bool,
 ) -> None:
     """Check a task from the chain and IPFS alone. Only a private one needs a reader's key.
@@ -110,6 +112,7 @@ def audit(
     for path in (html, bundle):
         if path and path.is_dir():
             raise InputError(f"{path} is a folder. Name the file to write.")
+    workers = options.workers(device, dask if replay or rounds else None)
     live = (settings.task(address, check_code=False), settings.kubo()) if address else None
 
     from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
@@ -120,7 +123,7 @@ def audit(
     check_device(device)
     own = read_predicates(predicates) if predicates else ()
     replayed = rounds or (EVERY_ROUND if replay else ())
-    chosen = Options(replayed, own, model, timeout, device, model_file, settings.reader)
+    chosen = Options(replayed, own, model, timeout, device, model_file, settings.reader, workers)
     sheet = audit_task(*live, chosen, bundle) if live else audit_bundle(source or Path(), chosen)
     if rounds and sheet.facts:
         finished = [one.number for one in sheet.facts.rounds if one.outcome == "finished"]

@@ -30,6 +30,8 @@ def call(
         for flag in parameter.opts
         if flag.startswith("--")
     }
+    options = dict(options)
+    executor = options.pop("executor", None) if "dask" in known else None
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"`fedmerit {name}` has no option {unknown[0]!r}, only {', '.join(known)}")
     words: list[str] = []
@@ -40,7 +42,9 @@ def call(
         with (
             collected_json() as results,
             _progress_shown(),
-            command.make_context(name, [*words, "--", *map(str, arguments)]) as context,
+            command.make_context(
+                name, [*words, "--", *map(str, arguments)], obj=executor
+            ) as context,
         ):
             command.invoke(context)
     except click.ClickException as error:

@@ -74,6 +74,7 @@ def node() -> None:
 @options.model_file
 @options.confirmations
 @options.device
+@options.dask
 @with_settings("key", "rpc", "ipfs", "factory")
 def run(
     settings: Settings, address: str, data: Path | None, name: str | None, role: str, **rest: Any
@@ -88,6 +89,7 @@ def run(
         raise click.UsageError("--map is for the file that --data names. Leave it out.")
     if isnan(rest["max_epsilon"]):
         raise click.UsageError("--max-epsilon must be a number above 0.")
+    rest["workers"] = options.workers(rest["device"], rest.pop("dask"))
     task, sender = settings.task_to_join(address), settings.sender()
     ipfs = settings.kubo(stays=True)
     from fedmerit.node.program import run_node

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from contextlib import closing
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 
 from fedmerit.errors import InputError
+from fedmerit.workers import Workers
 
 _MOST_DIGITS = 40
 
@@ -82,3 +84,18 @@ device = click.option(
     envvar="FEDMERIT_DEVICE",
     help="Where to train and evaluate.",
 )
+dask = click.option(
+    "--dask",
+    metavar="ADDRESS",
+    envvar="FEDMERIT_DASK",
+    help="The scheduler of a Dask cluster to compute on. Its workers see the data that they work "
+    "on.  [default: this machine]",
+)
+
+
+def workers(device: str, dask: str | None) -> Workers:
+    """They last as long as the command. A Python caller's executor is the context's object."""
+    from fedmerit.workers.choice import workers_for
+
+    context = click.get_current_context()
+    return context.with_resource(closing(workers_for(device, dask, context.obj)))

@@ -23,6 +23,7 @@ from fedmerit.cli.output import print_json, print_pay, rounded
 @options.rounds
 @click.option("--out", type=options.OUTPUT, metavar="DIR", help="Save the final model here.")
 @options.device
+@options.dask
 @options.as_json
 def simulate(
     task_file: Path,
@@ -32,6 +33,7 @@ def simulate(
     rounds: int | None,
     out: Path | None,
     device: str,
+    dask: str | None,
     as_json: bool,
 ) -> None:
     """Compute a federation's model, scores and pay with no chain, one member for each file.
@@ -44,10 +46,10 @@ def simulate(
     from fedmerit.federation.terms import one_machine
 
     plan = read_task_file(task_file, one_machine(len(files), rounds))
-    sites = maps_of(files, maps)
+    sites, workers = maps_of(files, maps), options.workers(device, dask)
     from fedmerit.simulation.files import simulate_files
 
-    summary = simulate_files(plan, task_file.parent, files, behave, out, device, maps=sites)
+    summary = simulate_files(plan, task_file.parent, files, behave, out, device, sites, workers)
     if as_json:
         print_json(summary)
         return

@@ -29,9 +29,15 @@ log = logging.getLogger(__name__)
     help="Where the results go.  [default: NAME-results, for NAME.toml]",
 )
 @options.device
+@options.dask
 @options.as_json
 def study(
-    study_file: Path, data: Path | None, out: Path | None, device: str, as_json: bool
+    study_file: Path,
+    data: Path | None,
+    out: Path | None,
+    device: str,
+    dask: str | None,
+    as_json: bool,
 ) -> None:
     """Compare scoring rules and baselines on one data set, and write CSV, JSON and plots.
 
@@ -40,11 +46,12 @@ def study(
     from fedmerit.documents.study import Study
 
     design, out = Study.read(study_file), out or Path(f"{study_file.stem}-results")
+    workers = options.workers(device, dask)
     from fedmerit.simulation.study.plots import draw_plots
     from fedmerit.simulation.study.running import run_study
     from fedmerit.simulation.study.tables import tables_of
 
-    tables = tables_of(design, list(run_study(design, data or study_file.parent, out, device)))
+    tables = tables_of(design, run_study(design, data or study_file.parent, out, device, workers))
     for name, rows in tables.items():
         with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             write_csv(file, list(rows[0]), (list(row.values()) for row in rows))

@@ -18,13 +18,13 @@ class ClosingExamination(Examination[TraceReport]):
     report_type = TraceReport
 
     def evaluate(self) -> TraceReport:
-        return trace_round(self._desk.spec, self._inputs)
+        return trace_round(self._desk.spec, self._inputs, self._desk.workers)
 
     def ruling_of(self, report: TraceReport, cid: str) -> Ruling:
         return Ruling(cid, tuple(map(score_of, report.entries)), (0,) * len(report.entries))
 
     def _check_report(self, report: TraceReport, sample: int | None) -> Finding:
-        return check_trace(self._desk.spec, self._inputs, report)
+        return check_trace(self._desk.spec, self._inputs, report, self._desk.workers)
 
     def _new_model(self, ruling: Ruling) -> bytes:
         return tensors_to_bytes(self._base)

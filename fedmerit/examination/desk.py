@@ -13,6 +13,7 @@ from fedmerit.examination.pooling import read_sample
 from fedmerit.models import layout
 from fedmerit.models.custom.admission import lacks_file
 from fedmerit.store import Reader
+from fedmerit.workers import HERE, Workers
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Desk:
     givers: Callable[[], Sequence[str]] = tuple
     """The claims of the trainers with whom the task started."""
     entrants: Callable[[], Mapping[int, Entrant]] = dict
+    workers: Workers = HERE
     _samples: dict[str, Rows] = field(default_factory=dict)
     _pooled: tuple[tuple[str, ...], Rows] | None = None
 

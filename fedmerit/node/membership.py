@@ -15,6 +15,7 @@ from fedmerit.examination.desk import Desk
 from fedmerit.examination.pooling import OPENING_EVENTS, givers_at_start
 from fedmerit.node.identity import LocalData
 from fedmerit.store import Store
+from fedmerit.workers import HERE, Workers
 
 
 @dataclass
@@ -30,10 +31,11 @@ class Membership:
     reports_activations: bool = True
     max_epsilon: float = inf
     """The member's own cap, beside the spec's."""
+    workers: Workers = HERE
 
     @cached_property
     def desk(self) -> Desk:
-        return Desk(self.spec, self.store, self.device, self._givers, self._entrants)
+        return Desk(self.spec, self.store, self.device, self._givers, self._entrants, self.workers)
 
     def _givers(self) -> list[str]:
         return list((givers_at_start(self._opening()) or {}).values())

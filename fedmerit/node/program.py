@@ -25,6 +25,7 @@ from fedmerit.node.metrics import Metrics
 from fedmerit.node.privacy_budget import check_budget
 from fedmerit.store import Store
 from fedmerit.trainer.rehearsal import rehearse
+from fedmerit.workers import HERE, Workers
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ def run_node(
     verifies: bool = True,
     watch: Watch = "sample",
     device: str = "cpu",
+    workers: Workers = HERE,
     activations: bool = True,
     confirmations: int | None = None,
     metrics_at: tuple[str, int] | None = None,
@@ -81,7 +83,7 @@ def run_node(
         stake = task.token.text(me.member.stake)
         log.info("%s is a member of %r, with a stake of %s.", me.member.name, spec.name, stake)
         membership = Membership(
-            task, sender, store, spec, data, folder, device, activations, max_epsilon
+            task, sender, store, spec, data, folder, device, activations, max_epsilon, workers
         )
         if confirmations is None:
             confirmations = 0 if task.chain.is_dev else _CONFIRMATIONS

@@ -30,6 +30,7 @@ from fedmerit.evaluator.ctfl.tracing import GAIN, LOSS, Tested, Traced, trace_pa
 from fedmerit.models.rules.ruleset import RuleSet, ruleset_of
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
 from fedmerit.protocol.inputs import Finding, Verdict
+from fedmerit.workers import HERE, Workers
 
 _LINES_AT_ONCE = 2**14
 
@@ -79,12 +80,14 @@ def activations_to_report(
     return content
 
 
-def trace_round(plan: Plan, inputs: ClosingInputs) -> TraceReport:
+def trace_round(plan: Plan, inputs: ClosingInputs, workers: Workers = HERE) -> TraceReport:
     rules = ruleset_of(plan, inputs.model)
-    return _report(plan, rules, inputs, _read_all(plan, rules, inputs))
+    return _report(plan, rules, inputs, _read_all(plan, rules, inputs), workers)
 
 
-def check_trace(plan: Plan, inputs: ClosingInputs, report: TraceReport) -> Finding:
+def check_trace(
+    plan: Plan, inputs: ClosingInputs, report: TraceReport, workers: Workers = HERE
+) -> Finding:
     """Tracing is exact, so with the same files any difference is WRONG."""
     rules = ruleset_of(plan, inputs.model)
     mine = _read_all(plan, rules, inputs)
@@ -102,7 +105,7 @@ def check_trace(plan: Plan, inputs: ClosingInputs, report: TraceReport) -> Findi
             reason = f"the test set is {inputs.test_cid} here, but {report.test} in the report"
             findings.append(Finding(Verdict.CONTESTED, reason))
         elif not lacking:
-            _check_numbers(report, _report(plan, rules, inputs, {**mine, **theirs}))
+            _check_numbers(report, _report(plan, rules, inputs, {**mine, **theirs}, workers))
     except MismatchError as mismatch:
         return Finding(Verdict.WRONG, str(mismatch))
     return gravest(findings)
@@ -165,7 +168,11 @@ def _parts(patterns: Patterns) -> Iterator[Patterns]:
 
 
 def _report(
-    plan: Plan, rules: RuleSet, inputs: ClosingInputs, contents: Mapping[int, Patterns | LeftOut]
+    plan: Plan,
+    rules: RuleSet,
+    inputs: ClosingInputs,
+    contents: Mapping[int, Patterns | LeftOut],
+    workers: Workers,
 ) -> TraceReport:
     settings = _settings(plan)
     fired, labels = rules.activations(inputs.test.x), inputs.test.y
@@ -184,6 +191,7 @@ def _report(
         settings.tau,
         [settings.delta],
         payable=[reporter.shapley_total > 0 for reporter, _ in usable],
+        workers=workers,
     )
     entries = {entry.member: entry for entry in _entries(settings, rules, usable, test, traced)}
     outsiders = []

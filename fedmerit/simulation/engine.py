@@ -34,6 +34,7 @@ from fedmerit.simulation.memory import Memory
 from fedmerit.store import Reader
 from fedmerit.tasks.continuing import Start
 from fedmerit.tasks.creation import spec_of
+from fedmerit.workers import HERE, Workers
 
 TOKEN = Amounts()
 _NO_DATA_HASH = "0" * 64
@@ -73,6 +74,7 @@ def simulate(
     tuning: Rows | None = None,
     start: Start | None = None,
     device: str = "cpu",
+    workers: Workers = HERE,
     on_round: OnRound = lambda report, model: None,
     draw: Draw | None = None,
 ) -> Simulated:
@@ -81,7 +83,7 @@ def simulate(
     everyone = Members(count=count, minimum=count)
     plan = plan.model_copy(update={"members": everyone})
     spec, contents = spec_of(plan, validation, tuning, start=start)
-    task = _Task(spec, contents, members, device)
+    task = _Task(spec, contents, members, device, workers)
     for number in range(1, spec.rounds.count + 1):
         report = task.train(number, draw)
         on_round(report, task.model)
@@ -96,7 +98,12 @@ class _Task:
     """What the contract would hold. Every judge is honest, so one evaluation settles a round."""
 
     def __init__(
-        self, spec: Spec, contents: Sequence[bytes], members: Sequence[Member], device: str
+        self,
+        spec: Spec,
+        contents: Sequence[bytes],
+        members: Sequence[Member],
+        device: str,
+        workers: Workers,
     ) -> None:
         self._spec, self._memory = spec, Memory()
         for content in contents:
@@ -105,7 +112,7 @@ class _Task:
         self._entrants: dict[int, Entrant] = {}
         self._auditions: dict[int, str] = {}
         reader = Reader(self._memory)
-        self._desk = Desk(spec, reader, device, lambda: self._pool, lambda: self._entrants)
+        self._desk = Desk(spec, reader, device, lambda: self._pool, lambda: self._entrants, workers)
         self._members = {number: self._joined(one) for number, one in enumerate(members, start=1)}
         self._electorate = Electorate(first_seed(spec), trainers_of(spec))
         for member in self._members:

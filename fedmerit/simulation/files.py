@@ -22,6 +22,7 @@ from fedmerit.simulation.members import Member
 from fedmerit.tasks.contributions import earnings
 from fedmerit.tasks.creation import Draft
 from fedmerit.tasks.export import check_export_folder, write_model
+from fedmerit.workers import HERE, Workers
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ def simulate_files(
     out: Path | None = None,
     device: str = "cpu",
     maps: Mapping[Path, SiteMap] | None = None,
+    workers: Workers = HERE,
 ) -> dict[str, Any]:
     """What `simulate --json` prints. `folder` is where the task file lies."""
     check_device(device)
@@ -58,6 +60,7 @@ def simulate_files(
         tuning=draft.tuning,
         start=draft.start,
         device=device,
+        workers=workers,
         on_round=partial(_narrate, names, plan.rounds.count),
     )
     ledger, seconds = result.ledger, time.monotonic() - started

@@ -40,6 +40,7 @@ COMMAND = ("study", "study.toml", "--data", "games")
 def researcher(tmp_path, monkeypatch):
     write_tic_tac_toe(tmp_path / "games")
     monkeypatch.setattr("fedmerit.simulation.study.plots.draw_plots", lambda *_: None)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # other processes would not see the patches
     return User(tmp_path)
 
 
@@ -93,7 +94,7 @@ def test_a_stopped_study_resumes_and_finds_what_an_unbroken_one_finds(researcher
 
     monkeypatch.setitem(METHODS, "fedavg", stop_at_the_third)
     assert researcher.call(*COMMAND).code == 130
-    assert researcher.ok(*COMMAND).err.count("done before") == 7
+    assert "7 of 12 runs were done before" in researcher.ok(*COMMAND).err
     assert len(calls) == 5
     for table in ("members", "rounds", "removals"):
         assert results(researcher)[table] == results(researcher, "unbroken")[table]
@@ -105,7 +106,7 @@ def test_results_of_an_edited_study_or_other_data_are_not_mixed_but_comments_are
     write(researcher, "seeds = 2", "seeds = 1", "count = 3", "count = 4")
     assert "another --out" in researcher.refused(2, *COMMAND)
     write(researcher, "seeds = 2", "seeds = 1  # for now")
-    assert researcher.ok(*COMMAND).err.count("done before") == 6
+    assert "6 of 6 runs were done before" in researcher.ok(*COMMAND).err
     write_tic_tac_toe(researcher.folder / "games", seed=1)
     assert "another --out" in researcher.refused(2, *COMMAND)
 

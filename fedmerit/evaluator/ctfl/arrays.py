@@ -1,6 +1,8 @@
 """`fedmerit.trace`: CTFL's scores from plain arrays."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -14,6 +16,7 @@ from fedmerit.errors import InputError
 from fedmerit.evaluator.ctfl.credit import as_score, credit_of
 from fedmerit.evaluator.ctfl.relation import Integers
 from fedmerit.evaluator.ctfl.tracing import GAIN, LOSS, Tested, trace_patterns
+from fedmerit.workers.choice import workers_for
 
 _LARGEST_QUANTISED = 2**16
 _MAX_WHOLE_WEIGHT = 2**32
@@ -45,13 +48,16 @@ def trace(
     tau: float = 0.9,
     delta: int | Sequence[int] = 1,
     metric: Measure = "accuracy",
+    executor: Executor | None = None,
+    dask: str | None = None,
 ) -> Trace:
     """Share out a rule model's accuracy, or its F1 averaged over classes, among members.
 
     Each member, and `test`, is a pair: activations of 0 or 1 with shape (rows, rules), and labels
     numbered from 0. `predictions` are the model's for the test rows. `weights[c, r]` is how much
     rule r supports class c, and 0 if it does not. Whole weights are used as they are, and others
-    are rounded to 16 bits. A sequence of deltas is swept in one pass.
+    are rounded to 16 bits. A sequence of deltas is swept in one pass. The work is spread over
+    `executor`, or the Dask cluster at the address `dask`, or else local processes if it is long.
     """
     if not 0 < tau <= 1:
         raise InputError(f"tau is {tau}; it must be above 0 and at most 1")
@@ -67,7 +73,9 @@ def trace(
         raise InputError("the test set has no rows; give at least one")
     predicted = _labels(predictions, len(patterns), len(support), "predictions")
     tested = Tested(patterns, predicted, credit_of(metric, patterns.labels, predicted))
-    traced = trace_patterns(support, held, tested, tau, deltas.ravel().tolist(), [True] * len(held))
+    with closing(workers_for(dask=dask, executor=executor)) as workers:
+        swept, payable = deltas.ravel().tolist(), [True] * len(held)
+        traced = trace_patterns(support, held, tested, tau, swept, payable, workers)
     total = tested.credit[tested.right].sum()
     macro = traced.macro if deltas.ndim else traced.macro[0]
     return Trace(

@@ -9,17 +9,21 @@ exactly, so no order of addition can change a result.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.activations import Patterns
+from fedmerit.workers import Work, Workers
 
 Integers = NDArray[np.int64]
 
 _GROUP = 192
+_SHARE = 128 * _GROUP
 _TEST_BLOCK = 4096
 _MAX_COUNTS = 2**21
 
@@ -34,40 +38,48 @@ class ClassRelation:
         self.rules = np.argsort(-support, kind="stable")[: np.count_nonzero(support)]
         self._weights = support[self.rules]
         own = [member[member.labels == label] for member in members]
-        self._held, places = self._merged(own)
+        patterns, places = self._merged(own)
         order = np.argsort(places)
-        self._places = places[order]
-        self._owners = np.repeat(np.arange(len(own)), [len(lines) for lines in own])[order]
-        self._copies = np.concatenate([lines.copies for lines in own])[order]
+        owners = np.repeat(np.arange(len(own)), [len(lines) for lines in own])
+        copies = np.concatenate([lines.copies for lines in own])
+        self._held = _Held(patterns, len(own), places[order], owners[order], copies[order])
 
         self._test, self.places = self._merged([test])
         """For each test row, its pattern."""
-        self._outcomes = np.zeros((2, len(self._test)), np.int64)
+        largest = max(support.sum(), len(test), *(lines.rows for lines in own))
+        self._outcomes = np.zeros((2, len(self._test)), "f4" if largest < 2**24 else "f8")
         np.add.at(self._outcomes, ((test.labels != label).astype(np.intp), self.places), 1)
 
-        largest = max(support.sum(), len(test), *(lines.rows for lines in own))
-        self._float: Any = np.float32 if largest < 2**24 else np.float64
-        self._members = len(members)
-        self._is_used = np.zeros(len(self._held), np.bool_)
+        self._is_used = np.zeros(len(patterns), np.bool_)
         self._firings = np.zeros((2, len(members), len(self.rules)))
 
     def __len__(self) -> int:
         return len(self._test)
 
-    def counts(self, tau: Fraction) -> Iterator[tuple[slice, Integers]]:
-        """Blocks of test patterns, with each one's number of related rows at each member."""
-        for block in _blocks(len(self._test), min(_TEST_BLOCK, _MAX_COUNTS // self._members + 1)):
-            demands = self._demands(self._test[block], tau)
-            outcomes = self._outcomes[:, block].astype(self._float)
-            counts = np.zeros((self._members, len(demands)), self._float)
-            for group in _blocks(len(self._held), _GROUP):
-                self._compare(group, demands, outcomes, counts)
-            yield block, counts.T.astype(np.int64)
+    def counts(self, tau: Fraction, workers: Workers) -> Iterator[tuple[slice, Integers]]:
+        """Blocks of test patterns, with each one's number of related rows at each member.
+
+        They come in any order, and not at all if no member has a row of this class.
+        """
+        comparison = _Comparison(self._held, self._test, self._weights, tau, self._outcomes)
+        blocks = _blocks(len(self._test), min(_TEST_BLOCK, _MAX_COUNTS // self._held.members + 1))
+        shares = _blocks(len(self._held.patterns), _SHARE)
+        sums: dict[range, tuple[int, Integers | int]] = {}
+        for (block, share), found in workers.map(comparison, list(product(blocks, shares))):
+            self._is_used[share.start : share.stop] |= found.is_used
+            self._firings += found.firings
+            seen, so_far = sums.pop(block, (0, 0))
+            counts = found.counts.T.astype(np.int64) + so_far
+            if seen + 1 < len(shares):
+                sums[block] = seen + 1, counts
+            else:
+                yield slice(block.start, block.stop), counts
 
     def used_rows(self) -> Integers:
         """Once `counts` has run: how many of each member's rows are related to some test row."""
-        used = self._copies * self._is_used[self._places]
-        return np.bincount(self._owners, used, self._members).astype(np.int64)
+        held = self._held
+        used = held.copies * self._is_used[held.places]
+        return np.bincount(held.owners, used, held.members).astype(np.int64)
 
     def firings(self) -> NDArray[np.object_]:
         """Once `counts` has run: the weighted firings of `rules` in each member's rows.
@@ -85,40 +97,76 @@ class ClassRelation:
         same = np.zeros(len(bits), np.int64)
         return Patterns(bits, same, same, len(self.rules)).merged()
 
-    def _demands(self, test: Patterns, tau: Fraction) -> NDArray[Any]:
-        """Lines whose product with a pattern, and a last 1, is 1 or more just if it is related."""
-        weighted = test.activations() * self._weights
-        totals = weighted.sum(axis=1).astype(object)
-        # Where no rule fires, Eq. 4 is 0/0, and nothing is related.
-        needed = (-(-totals * tau.numerator // tau.denominator)).astype(np.int64).clip(1)
-        return np.column_stack([weighted, 1 - needed]).astype(self._float)
 
-    def _compare(
-        self, group: slice, demands: NDArray[Any], outcomes: NDArray[Any], counts: NDArray[Any]
-    ) -> None:
-        patterns = self._held[group].activations()
-        fired = np.ones((len(patterns), len(self.rules) + 1), self._float)
-        fired[:, :-1] = patterns
-        within_reach = np.flatnonzero(demands @ fired.max(axis=0) > 0)
-        related = fired @ demands.take(within_reach, axis=0).T
-        related.clip(0, 1, out=related)
+@dataclass(frozen=True)
+class _Held:
+    """The members' distinct patterns. The arrays have one entry for each line that was reported."""
 
-        owners, holdings = self._holdings(group, len(patterns))
-        cells = owners[:, None] * len(demands) + within_reach
-        np.add.at(counts.ravel(), cells.ravel(), (holdings.astype(self._float) @ related).ravel())
-        for outcome, test_rows in enumerate(outcomes):
-            uses = related @ test_rows[within_reach]
-            self._is_used[group] |= uses > 0
-            self._firings[outcome, owners] += (holdings * uses) @ fired[:, :-1]
+    patterns: Patterns
+    members: int
+    places: Integers
+    """Among the patterns, in rising order."""
+    owners: Integers
+    copies: Integers
 
-    def _holdings(self, group: slice, size: int) -> tuple[Integers, NDArray[np.float64]]:
+    def holdings(self, group: range) -> tuple[Integers, NDArray[np.float64]]:
         """The members with rows in a group, and how many each has of each of its patterns."""
-        lines = slice(*self._places.searchsorted([group.start, group.stop]))
-        owners = np.flatnonzero(np.bincount(self._owners[lines]))
-        cells = owners.searchsorted(self._owners[lines]) * size + self._places[lines] - group.start
-        holdings = np.bincount(cells, self._copies[lines], len(owners) * size)
+        lines, size = slice(*self.places.searchsorted([group.start, group.stop])), len(group)
+        owners = np.flatnonzero(np.bincount(self.owners[lines]))
+        cells = owners.searchsorted(self.owners[lines]) * size + self.places[lines] - group.start
+        holdings = np.bincount(cells, self.copies[lines], len(owners) * size)
         return owners, holdings.astype(np.float64).reshape(len(owners), size)
 
 
-def _blocks(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, length, size))
+class _Found(NamedTuple):
+    counts: NDArray[Any]
+    """[member, test pattern]"""
+    is_used: NDArray[np.bool_]
+    firings: NDArray[np.float64]
+
+
+@dataclass(eq=False)
+class _Comparison(Work[tuple[range, range], _Found]):
+    """An item is a block of test patterns and a share of the members' patterns."""
+
+    held: _Held
+    test: Patterns
+    weights: Integers
+    tau: Fraction
+    outcomes: NDArray[Any]
+    """How many right and wrong rows each test pattern has, in the type to compute in."""
+
+    def __call__(self, item: tuple[range, range]) -> _Found:
+        (block, share), members, number = item, self.held.members, self.outcomes.dtype
+        demands = self._demands(self.test[block.start : block.stop])
+        outcomes = self.outcomes[:, block.start : block.stop]
+        counts, is_used = np.zeros((members, len(block)), number), np.zeros(len(share), np.bool_)
+        firings = np.zeros((2, members, len(self.weights)))
+        for part in _blocks(len(share), _GROUP):
+            group = share[part.start : part.stop]
+            fired = np.ones((len(group), len(self.weights) + 1), number)
+            fired[:, :-1] = self.held.patterns[group.start : group.stop].activations()
+            within_reach = np.flatnonzero(demands @ fired.max(axis=0) > 0)
+            related = fired @ demands.take(within_reach, axis=0).T
+            related.clip(0, 1, out=related)
+
+            owners, holdings = self.held.holdings(group)
+            cells = owners[:, None] * len(block) + within_reach
+            np.add.at(counts.ravel(), cells.ravel(), (holdings.astype(number) @ related).ravel())
+            for outcome, test_rows in enumerate(outcomes):
+                uses = related @ test_rows[within_reach]
+                is_used[part.start : part.stop] |= uses > 0
+                firings[outcome, owners] += (holdings * uses) @ fired[:, :-1]
+        return _Found(counts, is_used, firings)
+
+    def _demands(self, test: Patterns) -> NDArray[Any]:
+        """Lines whose product with a pattern, and a last 1, is 1 or more just if it is related."""
+        weighted, tau = test.activations() * self.weights, self.tau
+        totals = weighted.sum(axis=1).astype(object)
+        # Where no rule fires, Eq. 4 is 0/0, and nothing is related.
+        needed = (-(-totals * tau.numerator // tau.denominator)).astype(np.int64).clip(1)
+        return np.column_stack([weighted, 1 - needed]).astype(self.outcomes.dtype)
+
+
+def _blocks(length: int, size: int) -> list[range]:
+    return [range(start, min(start + size, length)) for start in range(0, length, size)]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedmerit.documents.activations import Patterns
 from fedmerit.evaluator.ctfl.credit import shared_out
 from fedmerit.evaluator.ctfl.relation import ClassRelation, Integers
+from fedmerit.workers import HERE, Workers
 
 GAIN, LOSS = 0, 1
 """Test rows that the model gets right, and those that it gets wrong."""
@@ -53,6 +54,7 @@ def trace_patterns(
     tau: float,
     deltas: Sequence[int],
     payable: Sequence[bool],
+    workers: Workers = HERE,
 ) -> Traced:
     traced = Traced(
         micro=np.zeros((2, len(members)), np.int64),
@@ -72,7 +74,7 @@ def trace_patterns(
         np.add.at(credit, (outcomes[rows], relation.places), test.credit[rows])
         related = np.zeros(len(relation), np.int64)
         # The decimal that the spec shows, not the binary fraction nearest to it.
-        for block, counts in relation.counts(Fraction(str(tau))):
+        for block, counts in relation.counts(Fraction(str(tau)), workers):
             related[block] = counts.sum(axis=1)
             _allocate(traced, credit[:, block], counts, deltas, payable)
         traced.related[rows] = related[relation.places]

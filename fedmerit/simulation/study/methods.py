@@ -124,6 +124,14 @@ def _helped(member: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"member": member["member"], "class": label, "share": share, "if": text}
 
 
+RETRAINING_METHODS: dict[MethodName, Callable[[Trial], Found]] = {
+    "individual": partial(_retrained, retraining.individual),
+    "leave_one_out": partial(_retrained, retraining.leave_one_out),
+    "shapley": partial(_retrained, retraining.sampled_shapley),
+    "least_core": partial(_retrained, retraining.least_core),
+    "ctfl_micro": partial(_traced, "micro"),
+    "ctfl_macro": partial(_traced, "macro"),
+}
 METHODS: dict[MethodName, Callable[[Trial], Found]] = {
     "merit": partial(_rule, "merit"),
     "paper": partial(_rule, "paper"),
@@ -131,10 +139,5 @@ METHODS: dict[MethodName, Callable[[Trial], Found]] = {
     "fedfa": _fedfa,
     "fedfv": lambda trial: _served(trial, FedFv(trial.study.fedfv)),
     "gtg_shapley": _gtg,
-    "individual": partial(_retrained, retraining.individual),
-    "leave_one_out": partial(_retrained, retraining.leave_one_out),
-    "shapley": partial(_retrained, retraining.sampled_shapley),
-    "least_core": partial(_retrained, retraining.least_core),
-    "ctfl_micro": partial(_traced, "micro"),
-    "ctfl_macro": partial(_traced, "macro"),
+    **RETRAINING_METHODS,
 }

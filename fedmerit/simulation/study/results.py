@@ -1,6 +1,11 @@
 """What a study has found so far. It is kept on disk, so that a stopped study resumes."""
 
 import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,7 +56,7 @@ class Fit(Document):
 class Progress:
     def __init__(self, out: Path, study: Study, data_digest: bytes, device: str) -> None:
         """Refuses a folder that holds anything else's results."""
-        self._folder = out / "progress"
+        self._folder = out.absolute() / "progress"
         about = study.to_bytes() + data_digest + f"{device} {installed_version()}".encode()
         fingerprint, mark = hashlib.sha256(about).hexdigest().encode(), self._folder / "study"
         if any(self._folder.glob("*.json")) and not (
@@ -62,6 +67,23 @@ class Progress:
                 "must not be mixed with these. Undo the change, choose another --out, or delete it."
             )
         write_private(mark, fingerprint)
+        self._fingerprint = fingerprint
+
+    @contextmanager
+    def within_reach(self) -> Iterator["Progress"]:
+        """This, or on a machine that cannot write to its folder, a stand-in that is then lost."""
+        mark = self._folder / "study"
+        if (
+            os.access(self._folder, os.W_OK)
+            and os.access(mark, os.R_OK)
+            and mark.read_bytes() == self._fingerprint
+        ):
+            yield self
+            return
+        with tempfile.TemporaryDirectory(prefix="fedmerit-study-") as folder:
+            stand_in = copy(self)
+            stand_in._folder = Path(folder)
+            yield stand_in
 
     def load(self, kind: type[D], name: str) -> D | None:
         path = self._folder / f"{name}.json"

@@ -1,9 +1,10 @@
 """Runs every method in every setting with every seed, but for those that are on disk."""
 
 import logging
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from fedmerit.documents.study import MethodName, Setting, Study
 from fedmerit.errors import InputError
@@ -12,16 +13,35 @@ from fedmerit.models.devices import check_device
 from fedmerit.simulation.study.dataset import Dataset
 from fedmerit.simulation.study.dealing import deal
 from fedmerit.simulation.study.measures import best_first
-from fedmerit.simulation.study.methods import METHODS
+from fedmerit.simulation.study.methods import METHODS, RETRAINING_METHODS
 from fedmerit.simulation.study.plans import plan_of
 from fedmerit.simulation.study.results import Progress, Run
 from fedmerit.simulation.study.trial import Trial
 from fedmerit.tasks.export import check_export_folder
+from fedmerit.workers import HERE, Work, Workers
+from fedmerit.workers.cores import usable_cores, using_threads
 
 log = logging.getLogger(__name__)
 
 
-def run_study(study: Study, data_folder: Path, out: Path, device: str = "cpu") -> Iterator[Run]:
+class _Batch(NamedTuple):
+    """Runs of one trial that are done by one process, since they share retrained models."""
+
+    seed: int
+    setting: int
+    methods: tuple[MethodName, ...]
+
+    @property
+    def trial(self) -> str:
+        return f"setting{self.setting}-seed{self.seed}"
+
+    def name_of(self, method: MethodName) -> str:
+        return f"{self.trial}-{method}"
+
+
+def run_study(
+    study: Study, data_folder: Path, out: Path, device: str = "cpu", workers: Workers = HERE
+) -> list[Run]:
     check_device(device)
     data = Dataset.read(study, data_folder)
     # A mistake in the last setting must not wait for the hours that the others take.
@@ -29,29 +49,64 @@ def run_study(study: Study, data_folder: Path, out: Path, device: str = "cpu") -
         plan_of(study, data.schema, len(deal(study, setting, data, 0).validation), 0)
     check_export_folder(out)
     progress = Progress(out, study, data.digest, device)
-    total, count = study.seeds * len(study.settings) * len(study.methods), 0
-    for seed, (at, setting) in product(range(study.seeds), enumerate(study.settings)):
-        trial, name = None, f"setting{at}-seed{seed}"
-        for method in study.methods:
-            count += 1
-            run = progress.load(Run, f"{name}-{method}")
-            what = f"{method} in {setting.name!r} with seed {seed}"
-            log.info("Run %d of %d: %s%s.", count, total, what, ", done before" if run else "")
-            if run is None:
-                if trial is None:
-                    dealt = deal(study, setting, data, seed)
-                    plan = plan_of(study, data.schema, len(dealt.validation), seed)
-                    trial = Trial(
-                        study, plan.settled(dealt.validation.y), dealt, device, progress, name
-                    )
-                try:
-                    run = _run(trial, setting, method)
-                except NotFiniteError:
-                    raise InputError(
-                        f"The model of {what} overflowed. Lower task.training.learning_rate."
-                    ) from None
-                progress.save(f"{name}-{method}", run)
-            yield run
+    trials = product(range(study.seeds), range(len(study.settings)))
+    wholes = [_Batch(seed, setting, study.methods) for seed, setting in trials]
+    names = [whole.name_of(method) for whole in wholes for method in study.methods]
+    runs = {name: run for name in names if (run := progress.load(Run, name))}
+    if runs:
+        log.info("%d of %d runs were done before.", len(runs), len(names))
+    batches = [whole._replace(methods=group) for whole in wholes for group in _groups(study)]
+    # Training's rounding can depend on the threads, so their number is the same wherever it runs.
+    work = _Runs(study, data, device, progress, threads=max(1, usable_cores() // len(batches)))
+    due = [one for one in batches if not runs.keys() >= set(map(one.name_of, one.methods))]
+    for batch, found in workers.map(work, due):
+        for method, run in zip(batch.methods, found, strict=True):
+            runs.setdefault(batch.name_of(method), run)
+            progress.save(batch.name_of(method), runs[batch.name_of(method)])
+        log.info("%d of %d runs are done.", len(runs), len(names))
+    return [runs[name] for name in names]
+
+
+def _groups(study: Study) -> list[tuple[MethodName, ...]]:
+    together = tuple(one for one in study.methods if study.remove_top or one in RETRAINING_METHODS)
+    alone = [(one,) for one in study.methods if one not in together]
+    return [together, *alone] if together else list(alone)
+
+
+@dataclass(eq=False)
+class _Runs(Work[_Batch, list[Run]]):
+    study: Study
+    data: Dataset
+    device: str
+    progress: Progress
+    threads: int
+
+    def arrive(self) -> None:
+        check_device(self.device)
+
+    def __call__(self, batch: _Batch) -> list[Run]:
+        study, setting = self.study, self.study.settings[batch.setting]
+        with using_threads(self.threads), self.progress.within_reach() as progress:
+            dealt = deal(study, setting, self.data, batch.seed)
+            plan = plan_of(study, self.data.schema, len(dealt.validation), batch.seed)
+            plan = plan.settled(dealt.validation.y)
+            trial = Trial(study, plan, dealt, self.device, progress, batch.trial)
+            return [_kept_run(trial, setting, one, batch.name_of(one)) for one in batch.methods]
+
+
+def _kept_run(trial: Trial, setting: Setting, method: MethodName, name: str) -> Run:
+    if run := trial.progress.load(Run, name):
+        return run
+    what = f"{method} in {setting.name!r} with seed {trial.plan.seed}"
+    log.info("Running %s.", what)
+    try:
+        run = _run(trial, setting, method)
+    except NotFiniteError:
+        raise InputError(
+            f"The model of {what} overflowed. Lower task.training.learning_rate."
+        ) from None
+    trial.progress.save(name, run)
+    return run
 
 
 def _run(trial: Trial, setting: Setting, method: MethodName) -> Run:

@@ -1,0 +1,101 @@
+"""On real clusters of worker processes, on loopback."""
+
+import json
+import logging
+import os
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from distributed import LocalCluster
+
+import fedmerit
+from fedmerit.data.tic_tac_toe import write_tic_tac_toe
+from fedmerit.evaluator.ctfl import relation
+from fedmerit.workers import cluster as cluster_module
+from fedmerit.workers.choice import workers_for
+from tests.chores import Squares, processes_that_square
+from tests.cli.conftest import User, dead_url  # noqa: F401
+from tests.cli.test_study import COMMAND, STUDY
+from tests.evaluator.test_trace import random_case
+
+
+def start_cluster(workers):
+    return LocalCluster(
+        host="127.0.0.1",
+        scheduler_port=0,
+        n_workers=workers,
+        threads_per_worker=1,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@pytest.fixture(scope="module")
+def address():
+    with start_cluster(1) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_work_is_sent_once_and_outlives_a_killed_worker_and_then_the_cluster(tmp_path, caplog):
+    with start_cluster(2) as doomed, closing(workers_for(dask=doomed.scheduler_address)) as workers:
+        work = Squares(tmp_path, waits_for=2, fatal=30)
+        processes = processes_that_square(workers, work, 20)
+        processes_that_square(workers, work, 20)
+        assert len(processes) == 2
+        assert work.arrivals == sorted(processes)
+
+        assert os.getpid() not in processes_that_square(workers, work, 40)
+        assert work.killed in processes
+        assert "Going on without the Dask worker at" in caplog.text
+
+        results = workers.map(work, range(1000))
+        found = dict([next(results)])
+        doomed.close()
+        found.update(results)
+    assert [found[number][0] for number in range(1000)] == [n**2 for n in range(1000)]
+    assert found[999][1] == os.getpid()
+    assert "No worker is left" in caplog.text
+
+
+def test_tracing_gives_the_same_scores(address, monkeypatch, caplog):
+    case = random_case(0, 24, 2, [900, 400], 500, 4096)
+    here = fedmerit.trace(*case)
+    monkeypatch.setattr(relation, "_SHARE", 200)
+    monkeypatch.setattr(relation, "_TEST_BLOCK", 100)
+    np.testing.assert_equal(vars(fedmerit.trace(*case, dask=address)), vars(here))
+    assert here.micro.all()
+    assert "No worker is left" not in caplog.text
+
+
+def test_a_study_finds_the_same(address, tmp_path, monkeypatch):
+    monkeypatch.setattr("fedmerit.simulation.study.plots.draw_plots", lambda *_: None)
+    write_tic_tac_toe(tmp_path / "games")
+    (tmp_path / "study.toml").write_text(STUDY.replace("remove_top = 1", ""))
+    user = User(tmp_path)
+    user.ok(*COMMAND, "--out", "here", OMP_NUM_THREADS="1")
+    said = user.ok(*COMMAND, "--out", "there", "--dask", address, OMP_NUM_THREADS="1").err
+    assert "12 of 12 runs are done" in said
+    assert "Running" not in said
+    here, there = (
+        json.loads((tmp_path / o / "results.json").read_text()) for o in ("here", "there")
+    )
+    assert (there["members"], there["rounds"]) == (here["members"], here["rounds"])
+
+
+def test_a_cluster_that_cannot_be_used_gets_one_message(tmp_path, dead_url, monkeypatch):  # noqa: F811
+    (tmp_path / "study.toml").write_text(STUDY)
+    monkeypatch.setattr(cluster_module, "_PATIENCE_SECONDS", 1)
+
+    def refusal(code, address):
+        return User(tmp_path).refused(code, "study", "study.toml", "--dask", address)
+
+    assert "No Dask scheduler answered" in refusal(1, dead_url.replace("http", "tcp"))
+    for typo in ("", "127.0.0.1", "tcp://127.0.0.1:99999", dead_url):
+        assert "not a Dask scheduler's address" in refusal(2, typo)
+    with start_cluster(0) as empty:
+        assert "has no workers" in refusal(1, empty.scheduler_address)
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "fedmerit[dask]" in refusal(2, "127.0.0.1:1")

@@ -6,20 +6,25 @@ Needs a CUDA build of torch, and --data with cifar10_train_1.npz.
 import sys
 import time
 
+import numpy as np
 import torch
 
 from benchmarks.harness import arguments, data_file, report
 from benchmarks.judging import Judging, dealt
 from fedmerit.data.load import load_rows
+from fedmerit.documents.activations import Patterns
 from fedmerit.documents.task_file import revised
+from fedmerit.evaluator.ctfl.tracing import Tested, trace_patterns
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Verdict
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.trainer import train
+from fedmerit.workers.base import HERE, OnGpu
 
-MEMBERS, ROUNDS, VALIDATION_ROWS, MEMBER_ROWS = 4, 5, 1000, 900
+MEMBERS, ROUNDS, VALIDATION_ROWS, MEMBER_ROWS = 4, 3, 500, 900
+TRACED_ROWS, RULES = 400_000, 128
 
 
 def compare(plan, rows):
@@ -56,6 +61,29 @@ def widest_gap(one, other):
     )
 
 
+def compare_tracing():
+    """Random patterns neither merge nor group, so this is the CPU's hardest case."""
+    random = np.random.default_rng(0)
+
+    def patterns(rows):
+        return Patterns.of(random.random((rows, RULES)) < 0.8, random.integers(2, size=rows))
+
+    members, test = [patterns(TRACED_ROWS // 8) for _ in range(8)], patterns(TRACED_ROWS // 10)
+    tested = Tested(test, test.labels, np.ones(len(test), np.int64))
+    given = (random.integers(4096, size=(2, RULES)), members, tested, 0.9, [1], [True] * 8)
+    seconds, found = {}, {}
+    for name, workers in (("cuda", OnGpu("cuda")), ("cpu", HERE)):
+        started = time.perf_counter()
+        found[name] = trace_patterns(*given, workers)
+        seconds[name] = time.perf_counter() - started
+    cpu, gpu = found["cpu"], found["cuda"]
+    return {
+        "equal": np.array_equal(cpu.related, gpu.related) and cpu.firings == gpu.firings,
+        "related_pairs": int(cpu.related.sum()),
+        "gpu_speedup": round(seconds["cpu"] / seconds["cuda"], 1),
+    }
+
+
 def main():
     options = arguments(__doc__)
     if not torch.cuda.is_available():
@@ -75,6 +103,7 @@ def main():
             "gpu": torch.cuda.get_device_name(),
             "cpu_threads": torch.get_num_threads(),
             "cases": cases,
+            "tracing": compare_tracing(),
         }
     )
 

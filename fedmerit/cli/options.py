@@ -82,7 +82,7 @@ device = click.option(
     default="cpu",
     show_default=True,
     envvar="FEDMERIT_DEVICE",
-    help="Where to train and evaluate.",
+    help="Where to train, evaluate and trace.",
 )
 dask = click.option(
     "--dask",

@@ -22,12 +22,22 @@ class Work(ABC, Generic[Item, Result]):
 class Workers:
     """Does every item in this process. Subclasses have help."""
 
+    gpu: str | None = None
+    """The device for work that would otherwise be done in NumPy."""
+
     def map(self, work: Work[Item, Result], items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:
         """Each item with its result, in any order."""
         return ((item, work(item)) for item in items)
 
     def close(self) -> None:
         """Stops the processes that it started, and has the others forget what they were sent."""
+
+
+class OnGpu(Workers):
+    """In this process, since more would only take turns on the one GPU."""
+
+    def __init__(self, device: str) -> None:
+        self.gpu = device
 
 
 HERE = Workers()

@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 
 from fedmerit.errors import InputError
-from fedmerit.workers.base import HERE, Workers
+from fedmerit.workers.base import HERE, OnGpu, Workers
 from fedmerit.workers.cluster import Cluster
 from fedmerit.workers.cores import usable_cores
 from fedmerit.workers.lent import LentWorkers, lanes_of
@@ -20,5 +20,6 @@ def workers_for(
         return LentWorkers(lanes_of(executor))
     if dask is not None:
         return Cluster(dask)
-    # More processes would only take turns on the one GPU.
-    return LocalWorkers(cores) if device == "cpu" and (cores := usable_cores()) > 1 else HERE
+    if device != "cpu":
+        return OnGpu(device)
+    return LocalWorkers(cores) if (cores := usable_cores()) > 1 else HERE

@@ -13,6 +13,7 @@ from fedmerit.documents.activations import Patterns
 from fedmerit.errors import InputError
 from fedmerit.evaluator.ctfl import tracing
 from fedmerit.evaluator.ctfl.credit import CREDIT_ONE, credit_of
+from fedmerit.workers.base import HERE, OnGpu
 
 quick = settings(max_examples=60, derandomize=True, deadline=None)
 taus = st.sampled_from([0.1, 0.5, 0.6, 0.75, 0.9, 1.0])
@@ -62,11 +63,20 @@ def assert_equals_a_plain_tracer(case, tau, delta):
     np.testing.assert_allclose(fast, scores / len(predictions), rtol=0, atol=6e-10)
 
 
-def traced_with(case, credit, tau):
+def traced_with(case, credit, tau, workers=HERE):
     members, test, predictions, weights = case
     tested = tracing.Tested(Patterns.of(*test), predictions, credit)
     held = [Patterns.of(*member) for member in members]
-    return tracing.trace_patterns(weights, held, tested, tau, [2], [True] * len(held))
+    return tracing.trace_patterns(weights, held, tested, tau, [2], [True] * len(held), workers)
+
+
+@quick
+@given(cases, taus)
+def test_the_comparison_for_a_gpu_finds_the_same(case, tau):
+    credit = np.full(len(case[2]), CREDIT_ONE // len(case[2]))
+    plain, dense = (vars(traced_with(case, credit, tau, one)) for one in (HERE, OnGpu("cpu")))
+    assert plain.pop("firings") == dense.pop("firings")
+    np.testing.assert_equal(plain, dense)
 
 
 def papers_example():

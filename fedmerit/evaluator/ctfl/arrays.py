@@ -13,8 +13,8 @@ from fedmerit.documents.activations import Patterns
 from fedmerit.documents.ctfl import Measure
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import InputError
+from fedmerit.evaluator.ctfl.comparison import Integers
 from fedmerit.evaluator.ctfl.credit import as_score, credit_of
-from fedmerit.evaluator.ctfl.relation import Integers
 from fedmerit.evaluator.ctfl.tracing import GAIN, LOSS, Tested, trace_patterns
 from fedmerit.workers.choice import workers_for
 

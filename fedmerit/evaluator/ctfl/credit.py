@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedmerit.documents.ctfl import Measure
 from fedmerit.documents.report import SCORE_ONE
-from fedmerit.evaluator.ctfl.relation import Integers
+from fedmerit.evaluator.ctfl.comparison import Integers
 
 _FINER = 2**30
 CREDIT_ONE = SCORE_ONE * _FINER

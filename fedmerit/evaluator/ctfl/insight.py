@@ -7,7 +7,7 @@ import numpy as np
 from fedmerit.documents.activations import Patterns
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.documents.trace_report import MAX_LISTED_RULES, Gap, RuleShare
-from fedmerit.evaluator.ctfl.relation import Integers
+from fedmerit.evaluator.ctfl.comparison import Integers
 
 ENOUGH_RELATED_ROWS = 5
 """With fewer, or fewer than delta, a test row that the model gets wrong is uncovered."""

@@ -7,7 +7,7 @@ from math import ceil, exp
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmerit.evaluator.ctfl.relation import Integers
+from fedmerit.evaluator.ctfl.comparison import Integers
 
 _DRAWS = 2**32
 

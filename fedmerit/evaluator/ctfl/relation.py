@@ -1,29 +1,21 @@
 """Eq. 4 of CTFL: which members' rows are related to which test rows.
 
 Only the rules that support a class bear on its rows, and on those alone many rows look alike, so
-equal patterns are merged. They are then grouped by their heaviest rules, and a test pattern is
-compared only with the groups that, taken together, fire enough of its rules.
-
-The comparisons are matrix products. Their terms are whole numbers whose sums the float type holds
-exactly, so no order of addition can change a result.
+equal patterns are merged before they are compared.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.activations import Patterns
-from fedmerit.workers import Work, Workers
+from fedmerit.evaluator.ctfl.comparison import GROUP, Comparison, Held, Integers, blocks_of
+from fedmerit.workers import Workers
 
-Integers = NDArray[np.int64]
-
-_GROUP = 192
-_SHARE = 128 * _GROUP
+_SHARE = 128 * GROUP
 _TEST_BLOCK = 4096
 _MAX_COUNTS = 2**21
 
@@ -42,7 +34,7 @@ class ClassRelation:
         order = np.argsort(places)
         owners = np.repeat(np.arange(len(own)), [len(lines) for lines in own])
         copies = np.concatenate([lines.copies for lines in own])
-        self._held = _Held(patterns, len(own), places[order], owners[order], copies[order])
+        self._held = Held(patterns, len(own), places[order], owners[order], copies[order])
 
         self._test, self.places = self._merged([test])
         """For each test row, its pattern."""
@@ -61,9 +53,13 @@ class ClassRelation:
 
         They come in any order, and not at all if no member has a row of this class.
         """
-        comparison = _Comparison(self._held, self._test, self._weights, tau, self._outcomes)
-        blocks = _blocks(len(self._test), min(_TEST_BLOCK, _MAX_COUNTS // self._held.members + 1))
-        shares = _blocks(len(self._held.patterns), _SHARE)
+        comparison = Comparison(self._held, self._test, self._weights, tau, self._outcomes)
+        if workers.gpu:
+            from fedmerit.evaluator.ctfl.dense import DenseComparison  # it loads torch
+
+            comparison = DenseComparison(**vars(comparison), device=workers.gpu)
+        blocks = blocks_of(len(self._test), min(_TEST_BLOCK, _MAX_COUNTS // self._held.members + 1))
+        shares = blocks_of(len(self._held.patterns), _SHARE)
         sums: dict[range, tuple[int, Integers | int]] = {}
         for (block, share), found in workers.map(comparison, list(product(blocks, shares))):
             self._is_used[share.start : share.stop] |= found.is_used
@@ -96,77 +92,3 @@ class ClassRelation:
         )
         same = np.zeros(len(bits), np.int64)
         return Patterns(bits, same, same, len(self.rules)).merged()
-
-
-@dataclass(frozen=True)
-class _Held:
-    """The members' distinct patterns. The arrays have one entry for each line that was reported."""
-
-    patterns: Patterns
-    members: int
-    places: Integers
-    """Among the patterns, in rising order."""
-    owners: Integers
-    copies: Integers
-
-    def holdings(self, group: range) -> tuple[Integers, NDArray[np.float64]]:
-        """The members with rows in a group, and how many each has of each of its patterns."""
-        lines, size = slice(*self.places.searchsorted([group.start, group.stop])), len(group)
-        owners = np.flatnonzero(np.bincount(self.owners[lines]))
-        cells = owners.searchsorted(self.owners[lines]) * size + self.places[lines] - group.start
-        holdings = np.bincount(cells, self.copies[lines], len(owners) * size)
-        return owners, holdings.astype(np.float64).reshape(len(owners), size)
-
-
-class _Found(NamedTuple):
-    counts: NDArray[Any]
-    """[member, test pattern]"""
-    is_used: NDArray[np.bool_]
-    firings: NDArray[np.float64]
-
-
-@dataclass(eq=False)
-class _Comparison(Work[tuple[range, range], _Found]):
-    """An item is a block of test patterns and a share of the members' patterns."""
-
-    held: _Held
-    test: Patterns
-    weights: Integers
-    tau: Fraction
-    outcomes: NDArray[Any]
-    """How many right and wrong rows each test pattern has, in the type to compute in."""
-
-    def __call__(self, item: tuple[range, range]) -> _Found:
-        (block, share), members, number = item, self.held.members, self.outcomes.dtype
-        demands = self._demands(self.test[block.start : block.stop])
-        outcomes = self.outcomes[:, block.start : block.stop]
-        counts, is_used = np.zeros((members, len(block)), number), np.zeros(len(share), np.bool_)
-        firings = np.zeros((2, members, len(self.weights)))
-        for part in _blocks(len(share), _GROUP):
-            group = share[part.start : part.stop]
-            fired = np.ones((len(group), len(self.weights) + 1), number)
-            fired[:, :-1] = self.held.patterns[group.start : group.stop].activations()
-            within_reach = np.flatnonzero(demands @ fired.max(axis=0) > 0)
-            related = fired @ demands.take(within_reach, axis=0).T
-            related.clip(0, 1, out=related)
-
-            owners, holdings = self.held.holdings(group)
-            cells = owners[:, None] * len(block) + within_reach
-            np.add.at(counts.ravel(), cells.ravel(), (holdings.astype(number) @ related).ravel())
-            for outcome, test_rows in enumerate(outcomes):
-                uses = related @ test_rows[within_reach]
-                is_used[part.start : part.stop] |= uses > 0
-                firings[outcome, owners] += (holdings * uses) @ fired[:, :-1]
-        return _Found(counts, is_used, firings)
-
-    def _demands(self, test: Patterns) -> NDArray[Any]:
-        """Lines whose product with a pattern, and a last 1, is 1 or more just if it is related."""
-        weighted, tau = test.activations() * self.weights, self.tau
-        totals = weighted.sum(axis=1).astype(object)
-        # Where no rule fires, Eq. 4 is 0/0, and nothing is related.
-        needed = (-(-totals * tau.numerator // tau.denominator)).astype(np.int64).clip(1)
-        return np.column_stack([weighted, 1 - needed]).astype(self.outcomes.dtype)
-
-
-def _blocks(length: int, size: int) -> list[range]:
-    return [range(start, min(start + size, length)) for start in range(0, length, size)]

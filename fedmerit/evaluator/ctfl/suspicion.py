@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from fedmerit.documents.activations import Patterns
-from fedmerit.evaluator.ctfl.relation import Integers
+from fedmerit.evaluator.ctfl.comparison import Integers
 
 # A sign must be both large and beyond chance, which is this many standard deviations.
 _DEVIATIONS = 3

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.documents.activations import Patterns
+from fedmerit.evaluator.ctfl.comparison import Integers
 from fedmerit.evaluator.ctfl.credit import shared_out
-from fedmerit.evaluator.ctfl.relation import ClassRelation, Integers
+from fedmerit.evaluator.ctfl.relation import ClassRelation
 from fedmerit.workers import HERE, Workers
 
 GAIN, LOSS = 0, 1

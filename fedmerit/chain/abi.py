@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -54,6 +54,7 @@ def decode_fields(parameters: Sequence[Entry], data: bytes) -> dict[str, Any]:
 
 
 _field = cache(to_snake)
+_checksummed = lru_cache(4096)(to_checksum_address)
 
 
 def _types(parameters: Sequence[Entry]) -> list[str]:
@@ -78,4 +79,4 @@ def _named(parameter: Entry, value: Any) -> Any:
     if parameter["type"] == "tuple":
         parts = zip(parameter["components"], value, strict=True)
         return {_field(part["name"]): _named(part, one) for part, one in parts}
-    return to_checksum_address(value) if parameter["type"] == "address" else value
+    return _checksummed(value) if parameter["type"] == "address" else value

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -146,6 +146,10 @@ class Chain:
             return eth.gas_price
 
     def call(self, to: ChecksumAddress, data: bytes, block: BlockIdentifier = "latest") -> bytes:
+        # web3's formatting doubles a call's cost, and is needed only to read a revert.
+        with suppress(RefusedError):
+            tag = hex(block) if isinstance(block, int) else block
+            return _bytes(self.request("eth_call", {"to": to, "data": "0x" + data.hex()}, tag))
         with self.eth() as eth:
             return bytes(eth.call({"to": to, "data": data}, block))
 

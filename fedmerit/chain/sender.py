@@ -146,9 +146,8 @@ class Sender:
     def _patience(self) -> float:
         return self._stuck_seconds or (_DEV_STUCK_SECONDS if self.chain.is_dev else _STUCK_SECONDS)
 
-    def _nonce(self, block: Any) -> int:
-        with self.chain.eth() as eth:
-            return eth.get_transaction_count(self.address, block)
+    def _nonce(self, block: str) -> int:
+        return int(self.chain.request("eth_getTransactionCount", self.address, block), 16)
 
 
 def fees_now(chain: Chain) -> dict[str, int]:

@@ -84,7 +84,7 @@ class Federation:
 
     def honest_report(self):
         """What an honest evaluator would report now."""
-        desk = next(iter(self.members.values())).desk
+        desk = self.members[len(self.members)].desk  # any who only verify come last
         return examine(desk, Case.current(self.task, self.task.status())).evaluate()
 
     def model_after(self, report):

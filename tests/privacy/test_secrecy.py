@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,12 +9,10 @@ from eth_account import Account
 
 from fedmerit.audit.auditing import EVERY_ROUND, Options, audit_bundle, audit_task
 from fedmerit.chain.types import Ending, Phase
-from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.post_processing import PostProcessing
 from fedmerit.documents.privacy import Envelope
 from fedmerit.documents.tensors import rows_to_bytes, tensors_to_bytes
-from fedmerit.errors import InputError, MalformedError, PrivateError
-from fedmerit.examination.base import score_of
+from fedmerit.errors import InputError, MalformedError
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.simulation.engine import simulate
 from fedmerit.simulation.members import Member
@@ -26,14 +23,18 @@ from fedmerit.tasks.export import export_model
 from fedmerit.tasks.following import Narrator
 from fedmerit.tasks.sealing import unseal
 from tests.learning import make_plan, make_rows
+from tests.privacy.snooping import (
+    CHANCE,
+    every_file,
+    lie_in_next_report,
+    numbers_in,
+    readable,
+    seen_with,
+)
 
 VALIDATION, TEST = make_rows(120, 0), make_rows(90, seed=99)
 RULES = {"model.kind": "rules", "model.hidden": [8], "ctfl": {}}
 NAME = "a confidential study"
-CHANCE = 3
-"""How many of some hundred floats may turn up in random bytes."""
-CID_FIELDS = ("claims", "cid", "report", "model", "testSet", "test_set")
-CID = re.compile(rb"bafybei[a-z2-7]{52}")
 
 
 def play_out(f, opens_the_seal=True):
@@ -49,11 +50,7 @@ def play_out(f, opens_the_seal=True):
 def disputed(private):
     """A rule model with a sealed test set. Its first evaluator lied, and was outvoted."""
     f = private(changes=RULES | {"name": NAME}, test=TEST)
-    f.play(until=Phase.EVALUATE)
-    f.liar, honest = f.round.evaluator, f.honest_report()
-    lie = honest.model_copy(update={"fixed_loss": honest.fixed_loss // 2})
-    scores, weights = [score_of(e) for e in lie.entries], [e.weight for e in lie.entries]
-    f.send(f.liar, f.task.evaluate(f.round, f.store.publish(lie), scores, weights))
+    f.liar = lie_in_next_report(f)
     return play_out(f)
 
 
@@ -68,41 +65,6 @@ def store_of(f, key):
     return f.store.opened(f.task, lambda: key)
 
 
-def every_file(f):
-    """By CID, all that the task's events name, and all that those files name to the initiator."""
-    named = [f.task.terms.spec, f.task.terms.first_model]
-    for event in f.task.events():
-        fields = event.fields | event.fields.get("application", {})
-        digests = [fields.get(name) for name in CID_FIELDS]
-        named += [cid_from_digest(one) for one in digests if one and any(one)]
-    files = {}
-    while named:
-        if (cid := named.pop()) not in files:
-            files[cid] = f.store.ipfs.fetch(cid, 10**7, 3)
-            for content in readable(files[cid], f.store.keys):
-                named += [found.decode() for found in CID.findall(content)]
-    return files
-
-
-def readable(stored, keys):
-    """The bytes themselves, and what any of these keys makes of them."""
-    found = [stored]
-    for cipher in (keys.common, keys.judges, keys.samples):
-        with suppress(MalformedError, PrivateError):
-            found.append(cipher.decrypt(stored))
-    return found
-
-
-def numbers_in(content, values):
-    """How many of these floats occur in it."""
-    return sum(value.tobytes() in content for value in np.unique(values.astype(np.float32)))
-
-
-def chain_bytes(f):
-    logs = f.chain.logs(f.task.address, [], f.task.created_in, f.chain.height())
-    return b"".join(log.data for log in logs)
-
-
 def test_an_outsider_with_the_chain_and_every_cid_learns_no_weight_row_or_word(disputed):
     f, files = disputed, every_file(disputed)
     updates = {entry.update for n in (1, 2) for entry in f.report(n).entries}
@@ -114,8 +76,7 @@ def test_an_outsider_with_the_chain_and_every_cid_learns_no_weight_row_or_word(d
     words = [NAME.encode(), b"class 0", b"output.weight", b"code_hash", b"fixed_loss", b"tolerance"]
 
     def seen_by(key):
-        keys = store_of(f, key).keys
-        return chain_bytes(f) + b"".join(b"".join(readable(one, keys)) for one in files.values())
+        return seen_with(store_of(f, key).keys, f, files)
 
     for outsider in (None, Account.create()):
         seen = seen_by(outsider)
@@ -141,8 +102,7 @@ def test_a_trainer_gets_no_value_of_a_hidden_validation_set_from_any_file(hidden
     assert f.report(3).test == f.spec.validation
 
     def seen_by(member):
-        keys = f.members[member].store.keys
-        return chain_bytes(f) + b"".join(b"".join(readable(one, keys)) for one in files.values())
+        return seen_with(f.members[member].store.keys, f, files)
 
     assert numbers_in(seen_by(1), VALIDATION.x) <= CHANCE
     assert numbers_in(seen_by(3), VALIDATION.x) == len(np.unique(VALIDATION.x))

@@ -1,0 +1,63 @@
+"""All that someone can collect of a private task."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from fedmerit.chain.types import Phase
+from fedmerit.documents.cid import cid_from_digest
+from fedmerit.errors import MalformedError, PrivateError
+from fedmerit.examination.base import score_of
+
+CHANCE = 3
+"""How many of some hundred floats may turn up in random bytes."""
+CID_FIELDS = ("claims", "cid", "report", "model", "testSet", "test_set")
+CID = re.compile(rb"bafybei[a-z2-7]{52}")
+
+
+def every_file(f):
+    """By CID, all that the task's events name, and all that those files name to the initiator."""
+    named = [f.task.terms.spec, f.task.terms.first_model]
+    for event in f.task.events():
+        fields = event.fields | event.fields.get("application", {})
+        digests = [fields.get(name) for name in CID_FIELDS]
+        named += [cid_from_digest(one) for one in digests if one and any(one)]
+    files = {}
+    while named:
+        if (cid := named.pop()) not in files:
+            files[cid] = f.store.ipfs.fetch(cid, 10**7, 3)
+            for content in readable(files[cid], f.store.keys):
+                named += [found.decode() for found in CID.findall(content)]
+    return files
+
+
+def readable(stored, keys):
+    """The bytes themselves, and what any of these keys makes of them."""
+    found = [stored]
+    for cipher in (keys.common, keys.judges, keys.samples):
+        with suppress(MalformedError, PrivateError):
+            found.append(cipher.decrypt(stored))
+    return found
+
+
+def numbers_in(content, values):
+    """How many of these floats occur in it."""
+    return sum(value.tobytes() in content for value in np.unique(values.astype(np.float32)))
+
+
+def seen_with(keys, f, files):
+    """The chain's logs, and all that these keys make of the files."""
+    logs = f.chain.logs(f.task.address, [], f.task.created_in, f.chain.height())
+    parts = [part for stored in files.values() for part in readable(stored, keys)]
+    return b"".join([*(log.data for log in logs), *parts])
+
+
+def lie_in_next_report(f):
+    """So that a dispute adds its files and events. Gives the liar."""
+    f.play(until=Phase.EVALUATE)
+    liar, honest = f.round.evaluator, f.honest_report()
+    lie = honest.model_copy(update={"fixed_loss": honest.fixed_loss // 2})
+    scores, weights = [score_of(e) for e in lie.entries], [e.weight for e in lie.entries]
+    f.send(liar, f.task.evaluate(f.round, f.store.publish(lie), scores, weights))
+    return liar

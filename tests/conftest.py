@@ -1,11 +1,15 @@
+import gc
 import os
 import random
+import signal
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
+import torch
 from eth_account import Account
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import provision
@@ -17,6 +21,16 @@ settings.load_profile("seeded")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime is imported
 
 TOOL_SETTINGS = {"FEDMERIT_ANVIL", "FEDMERIT_GANACHE", "FEDMERIT_KUBO"}
+
+
+def pytest_collection_finish():
+    # Test processes fill the cores, and a library's spare threads would only spin.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    gc.freeze()  # or every full collection goes through all of torch and web3
+    gc.set_threshold(10_000)
+    # A shell's background job ignores Ctrl-C, and the commands that tests stop would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

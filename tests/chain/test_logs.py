@@ -13,7 +13,7 @@ def span(request):
 
 
 def by_range(request, _events):
-    if len(span(request)) > 40:
+    if len(span(request)) > 10:
         return 200, {"code": -32602, "message": "range is too wide"}
     return None
 
@@ -28,7 +28,7 @@ def by_results(request, events):
 def spread_out(federation):
     f = federation(joining=0)
     for _ in range(3):
-        f.chain.request("anvil_mine", 150)
+        f.chain.request("anvil_mine", 25)
         f.join()
     return f
 

@@ -32,6 +32,7 @@ class User:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "OMP_NUM_THREADS": "1",
             "PYTHONUNBUFFERED": "",
+            "PYTHONDONTWRITEBYTECODE": "",  # or each command compiles the package anew
         }
 
     def call(self, *arguments, **env):

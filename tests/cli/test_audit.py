@@ -37,8 +37,7 @@ def test_a_clean_task_passes_a_replay_when_its_chain_is_gone(newcomer, write):
     ending, flags = write(newcomer.folder)
     validation, *files = (part + ending for part in PARTS)
     newcomer.ok("task", "init", validation, *flags)
-    ran = newcomer.spawn("fedmerit", "run", "task.toml", *files, "--rounds=2", "--out=out")
-    assert ran.code == 0, ran.err
+    newcomer.ok("run", "task.toml", *files, "--rounds=2", "--out=out")
     assert "<html" in (newcomer.folder / "out/factsheet.html").read_text()
 
     sheet = newcomer.json("audit", "--model", "out", "--replay")

@@ -7,8 +7,8 @@ def test_the_demo_learns_the_digits_and_does_not_pay_for_shuffled_labels(newcome
     assert outcome.code == 0, outcome.err
     result = json.loads(outcome.out)
 
-    keys = "task rounds accuracy budget refunded gas_per_round seconds_per_round members"
-    assert set(result) == set(keys.split())
+    keys = "task rounds budget refunded gas_per_round seconds_per_round members"
+    assert set(result) == {*keys.split(), "accuracy", "f1", "auc", "rmse", "loss"}
     assert 0.93 <= result["accuracy"] <= 1
     members = result["members"]
     assert len(members) >= 6

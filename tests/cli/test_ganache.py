@@ -1,4 +1,3 @@
-import json
 from fractions import Fraction
 
 import psutil
@@ -16,9 +15,7 @@ def test_a_task_runs_on_ganache_which_keeps_it_and_notices_deadlines(newcomer):
     assert (devnet["chain"], chain.id) == ("ganache", 1337)
 
     files = [f"digits/{name}.csv" for name in ("north", "south")]
-    ran = user.spawn("fedmerit", "run", "task.toml", *files, "--rounds=1", "--json")
-    assert ran.code == 0, ran.err
-    result = json.loads(ran.out)
+    result = user.json("run", "task.toml", *files, "--rounds=1")
     paid = sum(Fraction(m["reward"]) + Fraction(m["fees"]) for m in result["members"])
     assert result["rounds"] == 1
     assert paid == Fraction(result["budget"]) - Fraction(result["refunded"]) > 0

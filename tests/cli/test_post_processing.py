@@ -27,8 +27,7 @@ def draft(user, section):
 def test_the_exported_model_is_as_fair_and_as_accurate_as_the_run_says(newcomer):
     draft(newcomer, PARITY)
     options = ["--rounds=2", "--json", "--out=model"]
-    outcome = newcomer.spawn("fedmerit", "run", "task.toml", "north.csv", "south.csv", *options)
-    assert outcome.code == 0, outcome.err
+    outcome = newcomer.ok("run", "task.toml", "north.csv", "south.csv", *options)
     accuracy = json.loads(outcome.out)["accuracy"]
     assert f"validation accuracy {accuracy:.1%} (was " in outcome.err
 

@@ -15,8 +15,7 @@ def ran(sponsor):
     options = ["--label", label, "--model", "rules", "--test", "games/held_out.csv"]
     sponsor.ok("task", "init", "games/validation.csv", *options, "-o", "rules.toml")
     files = [f"games/{name}.csv" for name in MEMBERS]
-    outcome = sponsor.spawn("fedmerit", "run", "rules.toml", *files, "--rounds=8", "--json")
-    assert outcome.code == 0, outcome.err
+    outcome = sponsor.ok("run", "rules.toml", *files, "--rounds=8", "--json")
     assert "unsealed the test set" in outcome.err
     return json.loads(outcome.out)
 

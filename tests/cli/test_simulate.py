@@ -44,7 +44,8 @@ def members(user, behave):
 
 def test_it_accounts_for_the_whole_budget_and_saves_a_model_that_predicts(user):
     result = user.json(*SIMULATE, "--out", "simulated")
-    assert " ".join(result) == "rounds accuracy budget refunded seconds_per_round members"
+    keys = "rounds accuracy f1 auc rmse loss budget refunded seconds_per_round members"
+    assert " ".join(result) == keys
     assert " ".join(result["members"][0]) == "name contribution reward fees"
     paid = sum(Decimal(one["reward"]) + Decimal(one["fees"]) for one in result["members"])
     assert paid + Decimal(result["refunded"]) == Decimal(result["budget"])

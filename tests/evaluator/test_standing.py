@@ -25,6 +25,6 @@ def test_a_round_gives_and_takes_no_more_than_the_loss_changed(plain, novel, cha
 
 
 def test_a_round_counts_for_less_as_its_gains_and_losses_cancel_but_never_for_nothing():
-    assert counted([300, 100], [0, 0], 1000, None)[0] == [300, 100]
-    assert counted([300, -100], [0, 0], 1000, None)[0] == [150, -50]
-    assert counted([100, -300], [0, 0], 1000, None)[0] == [25, -75]
+    assert counted([300, 100], [0, 0], 1000)[0] == [300, 100]
+    assert counted([300, -100], [0, 0], 1000)[0] == [150, -50]
+    assert counted([100, -300], [0, 0], 1000)[0] == [25, -75]

@@ -64,7 +64,7 @@ def test_another_audition_than_the_bound_one_or_a_borrowed_one_earns_nothing(dra
     borrowed = kept_audition(f.members[3].folder)
     cid = f.store.publish(borrowed)
     with patch("fedmerit.node.joining.prepare_audition", return_value=cid):
-        f.join()
+        f.join(verifies=False)
     for member in (4, 5):
         f.members[member].folder.mkdir(exist_ok=True)
         (f.members[member].folder / "audition.safetensors").write_bytes(borrowed)

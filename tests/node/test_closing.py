@@ -17,20 +17,20 @@ from fedmerit.trainer.defaults import suggest
 from tests.federating import TOKEN, WALLET
 from tests.learning import make_rows, make_schema
 
-CLOSING = 3
+CLOSING = 2
 SALT = bytes(range(32))
 TEST = make_rows(90, seed=99)
 
 
 @pytest.fixture
 def closing(federation):
-    """Makes a task of two training rounds, and plays it up to the closing round's commits."""
+    """Makes a task of one training round, and plays it up to the closing round's commits."""
 
     def make(**options):
         model, training, scoring, _ = suggest(make_schema(), 120, "rules")
         sections = {"model": model, "training": training, "scoring": scoring}
         changes = {name: section.model_dump() for name, section in sections.items()}
-        f = federation(changes=changes | {"ctfl": {}}, **options)
+        f = federation(changes=changes | {"ctfl": {}, "rounds.count": 1}, **options)
         while f.round.kind == Kind.TRAINING:
             f.play(until=Phase.REVIEW)
             f.play(until=Phase.COMMIT)

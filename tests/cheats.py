@@ -39,7 +39,7 @@ def alter_table(change):
     """A careful forgery: all else in the report follows from the altered table."""
 
     @wrap(evaluation, "derive")
-    def _(derive, plan, seed, seats, geometry, measure, past):
+    def _(derive, plan, seed, seats, geometry, measure, past, foresee):
         return derive(plan, seed, seats, geometry, lambda mix: change(mix, measure(mix)), past)
 
 

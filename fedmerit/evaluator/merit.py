@@ -1,5 +1,6 @@
 """The default rule: Shapley values of validation loss, paid as far as public vectors fall short."""
 
+from functools import partial
 from itertools import accumulate
 
 from fedmerit.documents.learning import Scoring
@@ -17,7 +18,8 @@ _NOBODY = Mix("plain", 0)
 def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outcome:
     plain = _play("plain", table, trainers, scoring, seed)
     best_first = sorted(range(trainers), key=lambda trainer: -plain.values[trainer])
-    leaders = accumulate(1 << trainer for trainer in best_first)
+    leaders = list(accumulate(1 << trainer for trainer in best_first))
+    table.foresee("average", leaders)
     # The starting model competes too and wins ties, so a round of bad updates does no harm.
     candidates = [_NOBODY, *(Mix("average", coalition) for coalition in leaders)]
     best = max(candidates, key=table)
@@ -53,7 +55,8 @@ def _play(game: Game, table: Table, trainers: int, scoring: Scoring, seed: bytes
     budget = scoring.evaluations
     if game == "novel":
         budget = min(budget, max(budget // 4, 2 * trainers))
-    return estimate(lambda one: table(Mix(game, one)), trainers, budget, seed, scoring.estimator)
+    utility, foresee = lambda one: table(Mix(game, one)), partial(table.foresee, game)
+    return estimate(utility, trainers, budget, seed, scoring.estimator, foresee=foresee)
 
 
 MERIT = Rule("loss", clip_to_median, level_to_median, _decide, _pay, looks_back=True)

@@ -32,6 +32,10 @@ class Reading(Comparable, Protocol):
         """More is better."""
 
 
+def loss_distance(utility: int, claim: int) -> float:
+    return abs(claim - utility) / (LOSS_TOLERANCE * (SCORE_ONE - utility))
+
+
 class _MeanLoss:
     """The utility is its negative."""
 
@@ -39,7 +43,7 @@ class _MeanLoss:
         self.utility = -round(float(np.average(losses, weights=weights)) * SCORE_ONE)
 
     def distance(self, claim: int) -> float:
-        return abs(claim - self.utility) / (LOSS_TOLERANCE * (SCORE_ONE - self.utility))
+        return loss_distance(self.utility, claim)
 
     def drift(self, other: "_MeanLoss") -> float:
         return self.distance(other.utility)

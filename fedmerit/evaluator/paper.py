@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 
 from fedmerit.documents.learning import Scoring
 from fedmerit.documents.report import WEIGHT_ONE
@@ -17,7 +18,8 @@ def _decide(table: Table, trainers: int, scoring: Scoring, seed: bytes) -> Outco
         return seen[coalition]
 
     truncation = Truncation(Fraction(str(scoring.truncation)), scoring.truncation_run)
-    game = estimate(accuracy, trainers, scoring.evaluations, seed, "tmc", truncation)
+    foresee = partial(table.foresee, "average")
+    game = estimate(accuracy, trainers, scoring.evaluations, seed, "tmc", truncation, foresee)
     best = max(
         seen.keys() - {0},
         key=lambda coalition: (seen[coalition], coalition.bit_count(), -coalition),

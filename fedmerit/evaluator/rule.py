@@ -1,6 +1,6 @@
 """What a scoring rule is: exact arithmetic from a table of utilities to scores and a new model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -30,8 +30,25 @@ class Mix(NamedTuple):
         )
 
 
-Table = Callable[[Mix], int]
-"""The evaluator's table measures; a checker's looks up what the report says."""
+Foresee = Callable[[Iterable[Mix]], None]
+"""Is told which utilities are about to be asked for, so that they can be measured side by side."""
+
+
+class Table:
+    """The evaluator's table measures; a checker's looks up what the report says."""
+
+    def __init__(self, utility: Callable[[Mix], int], foresee: Foresee | None = None) -> None:
+        self._utility, self._foresee = utility, foresee
+        self.used: dict[Mix, int] = {}
+
+    def __call__(self, mix: Mix) -> int:
+        if mix not in self.used:
+            self.used[mix] = self._utility(mix)
+        return self.used[mix]
+
+    def foresee(self, game: Game, coalitions: Iterable[int]) -> None:
+        if self._foresee:
+            self._foresee(Mix(game, coalition) for coalition in coalitions)
 
 
 class Totals(NamedTuple):

@@ -23,6 +23,7 @@ _FLOAT_UNIT = 2**1074
 """Every finite float times this is an integer."""
 
 Utility = Callable[[int], int]
+Foresee = Callable[[Iterable[int]], None]
 
 
 @dataclass(frozen=True)
@@ -98,21 +99,28 @@ def estimate(
     seed: bytes,
     estimator: Estimator,
     truncation: Truncation = LOSSLESS,
+    foresee: Foresee = lambda coalitions: None,
 ) -> Estimate:
-    """Exact values if `budget` calls allow, and sampled ones otherwise."""
+    """Exact values if `budget` calls allow, and sampled ones otherwise.
+
+    `foresee` is told of coalitions before their utilities are asked for, many at a time.
+    """
     if budget >= 2**players:
+        foresee(range(2**players))
         return Estimate(_exact(utility, players))
     if budget <= players:
         raise ValueError(
             f"a budget of {budget} is too small for {players} players; one order of them takes "
             f"{players + 1} calls"
         )
-    known = _Known(utility)
+    known = _Known(utility, foresee)
     # The ends take 2n + 2 calls. A fit may give up after them, and must leave enough for an order.
     can_fit = estimator == "fit" and budget >= 3 * players + 4 and players <= _MAX_PLAYERS_TO_FIT
     if can_fit and (fitted := _by_fit(known, players, budget, seed)):
         return fitted
-    orders = _affordable_orders(known, players, budget, seed)
+    # Only a lossless cut is rare enough to measure whole orders in advance.
+    uncut = truncation.run if truncation.tolerance else players
+    orders = _affordable_orders(known, players, budget, seed, uncut)
     return over_orders(known.__getitem__, players, orders, truncation)
 
 
@@ -165,8 +173,8 @@ def _exact(utility: Utility, players: int) -> list[Fraction]:
 class _Known(dict[int, int]):
     """The utilities asked for so far."""
 
-    def __init__(self, utility: Utility) -> None:
-        self._utility = utility
+    def __init__(self, utility: Utility, foresee: Foresee) -> None:
+        self._utility, self.foresee = utility, foresee
 
     def __missing__(self, coalition: int) -> int:
         self[coalition] = self._utility(coalition)
@@ -179,6 +187,7 @@ def _by_fit(known: _Known, players: int, budget: int, seed: bytes) -> Estimate |
     Only orders then tell it from one who changes nothing.
     """
     everyone, singles = 2**players - 1, [1 << player for player in range(players)]
+    known.foresee(_with_complements([everyone, *singles], everyone))
     ends = [Ends(known[one] - known[0], known[everyone] - known[everyone ^ one]) for one in singles]
     silent = sum(one for one, gains in zip(singles, ends, strict=True) if not any(gains))
     if silent == everyone:
@@ -188,13 +197,20 @@ def _by_fit(known: _Known, players: int, budget: int, seed: bytes) -> Estimate |
         others = everyone ^ coalition if number % 2 else coalition
         if known[others | silent] != known[others & ~silent]:
             return None
-    differences = {}
+    pairs, asked = [], set(known)
     for coalition in chain([everyone], singles, _pairs(players, seed)):
-        if len(known) + (coalition not in known) + (everyone ^ coalition not in known) > budget:
+        asked |= {coalition, everyone ^ coalition}
+        if len(asked) > budget:
             break
-        differences[coalition] = known[coalition] - known[everyone ^ coalition]
+        pairs.append(coalition)
+    known.foresee(_with_complements(pairs, everyone))
+    differences = {one: known[one] - known[everyone ^ one] for one in pairs}
     values, errors = fit(ends, differences)
     return Estimate(values, "fit", len(differences), errors)
+
+
+def _with_complements(coalitions: Iterable[int], everyone: int) -> Iterator[int]:
+    return (side for one in coalitions for side in (one, everyone ^ one))
 
 
 def _pairs(players: int, seed: bytes) -> Iterator[int]:
@@ -219,7 +235,7 @@ def _pairs_of_size(size: int, players: int, seed: bytes) -> Iterator[int]:
 
 
 def _affordable_orders(
-    known: _Known, players: int, budget: int, seed: bytes
+    known: _Known, players: int, budget: int, seed: bytes, uncut: int
 ) -> Iterator[list[int]]:
     """Random orders, each with its reverse, while the budget would cover them uncut.
 
@@ -231,8 +247,10 @@ def _affordable_orders(
         prefixes = {*_prefixes(order), *_prefixes(order[::-1])}
         if len(known) + sum(prefix not in known for prefix in prefixes) > budget:
             if number == 0:
+                known.foresee(_prefixes(order[:uncut]))
                 yield order
             return
+        known.foresee(chain(_prefixes(order[:uncut]), _prefixes(order[::-1][:uncut])))
         yield order
         yield order[::-1]
 

@@ -23,16 +23,16 @@ class Survey:
 
     def __init__(self, plan: Plan, validation: Rows, mixer: Mixer, device: str) -> None:
         self.plan, self.mixer = plan, mixer
-        self._validation, self._device = validation, device
+        self._validation, self.device = validation, device
         self._sums = is_worth_summing(plan, mixer.base, len(validation), len(mixer.clips))
         self._predictors: dict[bool, SummedPredictor] = {}
 
     def __reduce__(self) -> tuple[type["Survey"], tuple[Plan, Rows, Mixer, str]]:
-        return Survey, (self.plan, self._validation, self.mixer, self._device)
+        return Survey, (self.plan, self._validation, self.mixer, self.device)
 
     @cached_property
     def meter(self) -> Meter:
-        return Meter(self.plan, self._validation, self.mixer.base, self._device)
+        return Meter(self.plan, self._validation, self.mixer.base, self.device)
 
     def utility(self, mix: Mix) -> int | None:
         """By the scoring rule's metric, or None if the outputs are not finite."""
@@ -80,6 +80,6 @@ class Survey:
         is_novel = game == "novel"  # the other games mix the same terms
         if is_novel not in self._predictors:
             self._predictors[is_novel] = SummedPredictor(
-                self.plan, *self.mixer.terms(game), self._validation.x, self._device
+                self.plan, *self.mixer.terms(game), self._validation.x, self.device
             )
         return self._predictors[is_novel]

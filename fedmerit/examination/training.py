@@ -28,7 +28,8 @@ class TrainingExamination(Examination[Report]):
 
     def evaluate(self) -> Report:
         desk = self._desk
-        report = evaluate_round(desk.spec, desk.pooled(self._pool), self._complete, desk.device)
+        validation = desk.pooled(self._pool)
+        report = evaluate_round(desk.spec, validation, self._complete, desk.device, desk.workers)
         return report.model_copy(update={"pool": self._pool})
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
@@ -47,7 +48,9 @@ class TrainingExamination(Examination[Report]):
         ):
             validation = desk.pooled(report.pool)
             findings.append(
-                check_report(desk.spec, validation, inputs, report, sample, desk.device)
+                check_report(
+                    desk.spec, validation, inputs, report, sample, desk.device, desk.workers
+                )
             )
         return gravest(findings)
 

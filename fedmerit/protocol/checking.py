@@ -16,18 +16,20 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
 from fedmerit.evaluator.gauge import Claimed, Gauge, NotFiniteError, Quantity, claims_in
 from fedmerit.evaluator.meter import Meter
-from fedmerit.evaluator.metrics import Comparable
+from fedmerit.evaluator.metrics import Comparable, loss_distance
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.shapley import members_of
 from fedmerit.evaluator.survey import Survey
+from fedmerit.evaluator.utilities import Utilities
 from fedmerit.protocol.arithmetic import expect_arithmetic, geometry_as_reported
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
 from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
 from fedmerit.protocol.public import lacking_in, public_models
+from fedmerit.workers import HERE, Workers
 
 # In tolerances. Each threshold leaves a gap to the next, so that what one honest judge signs no
 # other upholds a challenge against, and what one challenges the others uphold.
@@ -49,6 +51,7 @@ def check_report(
     report: Report,
     sample: int | None = None,
     device: str = "cpu",
+    workers: Workers = HERE,
 ) -> Finding:
     """With `sample`, only that many table lines are measured, which is too few to sign on."""
     contents = screened(inputs)
@@ -63,12 +66,13 @@ def check_report(
         survey = Survey(plan, validation, mixer, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
+        claims = _in_doubt(Utilities(survey, workers), derived.new_model, claims)
         findings += _check_measurements(survey, derived.new_model, members, claims)
         findings += _check_auditions(survey.meter, inputs, report)
     except MismatchError as mismatch:
         return Finding(Verdict.WRONG, str(mismatch))
     if all(finding.verdict < Verdict.CONTESTED for finding in findings):
-        findings += _check_overflows(plan, validation, inputs, report, device)
+        findings += _check_overflows(plan, validation, inputs, report, device, workers)
     return gravest(findings)
 
 
@@ -140,6 +144,21 @@ def _sampled(lines: Sequence[_Claim], size: int) -> list[_Claim]:
     ranked = [lines[at] for at in np.argsort(-misfit)]
     half = size // 2
     return ranked[:half] + SystemRandom().sample(ranked[half:], size - half)
+
+
+def _in_doubt(utilities: Utilities, new_model: Mix, claims: Sequence[_Claim]) -> list[_Claim]:
+    """Those that a utility alone does not bear out. Only a model's outputs can judge them."""
+
+    def is_borne_out(claim: _Claim) -> bool:
+        utility = utilities.get(claim.mix)
+        if claim.mix == new_model or utility is None or not isinstance(claim.value, int):
+            return False
+        if claim.metric == "loss":
+            return loss_distance(utility, claim.value) <= SIGN_WITHIN
+        return utility == claim.value
+
+    utilities.foresee(claim.mix for claim in claims if claim.mix != new_model)
+    return [claim for claim in claims if not is_borne_out(claim)]
 
 
 def _check_measurements(
@@ -225,14 +244,14 @@ def _distance(
 
 
 def _check_overflows(
-    plan: Plan, validation: Rows, inputs: RoundInputs, report: Report, device: str
+    plan: Plan, validation: Rows, inputs: RoundInputs, report: Report, device: str, workers: Workers
 ) -> Iterator[Finding]:
     """The table says nothing of updates left out as not finite, so evaluate with them again."""
     theirs = _overflowing(report)
     if not theirs:
         return
     try:
-        mine = _overflowing(evaluate_round(plan, validation, inputs, device))
+        mine = _overflowing(evaluate_round(plan, validation, inputs, device, workers))
     except FedmeritError as error:
         yield Finding(Verdict.CONTESTED, str(error))
         return

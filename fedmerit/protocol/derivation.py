@@ -1,6 +1,6 @@
 """The exact part of a round: all that follows from the table and the seed, with no model run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from fedmerit.documents.report import Audition, Entry, LeftOut, Measured, Method
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.evaluator.registry import RULES
-from fedmerit.evaluator.rule import Mix, Past, Table, Totals, is_to_audition
+from fedmerit.evaluator.rule import Foresee, Mix, Past, Table, Totals, is_to_audition
 from fedmerit.evaluator.screening import impossible_value
 from fedmerit.protocol.inputs import RoundInputs
 
@@ -54,18 +54,18 @@ def geometry_of(plan: Plan, base: Tensors, updates: Sequence[Tensors]) -> Geomet
 
 
 def derive(
-    plan: Plan, seed: bytes, seats: Sequence[Entry], geometry: Geometry, table: Table, past: Past
+    plan: Plan,
+    seed: bytes,
+    seats: Sequence[Entry],
+    geometry: Geometry,
+    utility: Callable[[Mix], int],
+    past: Past,
+    foresee: Foresee | None = None,
 ) -> Derived:
     """Of each seat, only the member, the update, the audition and why it is left out count."""
     clips, fusion, rule = geometry.clips, plan.fusion, RULES[plan.scoring.rule]
-    used: dict[Mix, int] = {}
-
-    def recorded(mix: Mix) -> int:
-        if mix not in used:
-            used[mix] = table(mix)
-        return used[mix]
-
-    outcome = rule.decide(recorded, len(clips), plan.scoring, seed)
+    table = Table(utility, foresee)
+    outcome = rule.decide(table, len(clips), plan.scoring, seed)
     new_model = outcome.new_model
     if fusion.rule != COALITION:
         chosen = geometry.ranking[: FUSIONS[fusion.rule].count(fusion, len(clips))]
@@ -78,7 +78,7 @@ def derive(
         if not seat.left_out and is_to_audition(plan, past.totals.get(seat.member))
     }
     past = past._replace(auditions=auditions)
-    pay = rule.pay(recorded, replace(outcome, new_model=new_model), members, plan, past, seed)
+    pay = rule.pay(table, replace(outcome, new_model=new_model), members, plan, past, seed)
     numbers = zip(clips, geometry.scales, pay, weights, strict=True)
     entries = []
     for seat in seats:
@@ -100,8 +100,8 @@ def derive(
     return Derived(
         entries=tuple(entries),
         table=tuple(
-            Measured(game=mix.game, coalition=mix.coalition, utility=utility)
-            for mix, utility in sorted(used.items())
+            Measured(game=mix.game, coalition=mix.coalition, utility=value)
+            for mix, value in sorted(table.used.items())
         ),
         method=outcome.method,
         model_kept=None if any(weights) else why_kept,

@@ -11,11 +11,13 @@ from fedmerit.evaluator.gauge import NotFiniteError
 from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.evaluator.survey import Survey
+from fedmerit.evaluator.utilities import Utilities
 from fedmerit.protocol.auditions import hear_auditions
 from fedmerit.protocol.derivation import derive, geometry_of, screened
 from fedmerit.protocol.inputs import RoundInputs
 from fedmerit.protocol.public import earlier_models, lacking_in, public_models, what_is_public
 from fedmerit.protocol.stopping import is_last, plateau_after
+from fedmerit.workers import HERE, Workers
 
 
 class _OverflowError(Exception):
@@ -24,13 +26,13 @@ class _OverflowError(Exception):
 
 
 def evaluate_round(
-    plan: Plan, validation: Rows, inputs: RoundInputs, device: str = "cpu"
+    plan: Plan, validation: Rows, inputs: RoundInputs, device: str = "cpu", workers: Workers = HERE
 ) -> Report:
     """Updates that make a measured model overflow are left out, and the rest scored afresh."""
     contents = screened(inputs)
     while True:
         try:
-            return _report(plan, validation, inputs, contents, device)
+            return _report(plan, validation, inputs, contents, device, workers)
         except _OverflowError as overflow:
             if not overflow.trainers:
                 raise FedmeritError(
@@ -48,6 +50,7 @@ def _report(
     inputs: RoundInputs,
     contents: Sequence[Tensors | LeftOut],
     device: str,
+    workers: Workers,
 ) -> Report:
     updates = [content for content in contents if not isinstance(content, LeftOut)]
     geometry = geometry_of(plan, inputs.base, updates)
@@ -66,13 +69,14 @@ def _report(
         for one, why in zip(inputs.submissions, contents, strict=True)
     ]
     past = Past(inputs.totals, what_is_public(inputs.previous_cid, lacking))
+    utilities = Utilities(survey, workers)
 
     def measure(mix: Mix) -> int:
-        if (utility := survey.utility(mix)) is None:
+        if (utility := utilities[mix]) is None:
             raise _OverflowError(mixer.suspects(mix, survey.overflows))
         return utility
 
-    derived = derive(plan, inputs.seed, seats, geometry, measure, past)
+    derived = derive(plan, inputs.seed, seats, geometry, measure, past, foresee=utilities.foresee)
     try:
         quality = survey.meter.quality(mixer.model(derived.new_model))
     except NotFiniteError:

@@ -19,7 +19,7 @@ from fedmerit.documents.tensors import Tensors, rows_to_bytes
 from fedmerit.documents.terms import Members
 from fedmerit.documents.trace_report import TraceReport
 from fedmerit.documents.update import AUDITION, UpdateClaims, update_to_bytes
-from fedmerit.errors import MalformedError
+from fedmerit.errors import FedmeritError, MalformedError
 from fedmerit.evaluator.rule import Totals
 from fedmerit.examination.auditions import Entrant
 from fedmerit.examination.case import Case, Revealed, Ruling, plus
@@ -28,6 +28,7 @@ from fedmerit.examination.registry import examine
 from fedmerit.node.identity import LocalData
 from fedmerit.protocol.closing import activations_to_report
 from fedmerit.protocol.elections import Electorate, Judges, Roles
+from fedmerit.protocol.inputs import Verdict
 from fedmerit.protocol.payouts import BATCH, Ledger
 from fedmerit.simulation.members import Member, Purpose, Turn, generator_for, salt_of
 from fedmerit.simulation.memory import Memory
@@ -77,13 +78,17 @@ def simulate(
     workers: Workers = HERE,
     on_round: OnRound = lambda report, model: None,
     draw: Draw | None = None,
+    checked: bool = False,
 ) -> Simulated:
-    """The plan's own count of members is ignored. `draw` replaces the election of trainers."""
+    """The plan's own count of members is ignored. `draw` replaces the election of trainers.
+
+    If `checked`, a second judge checks every result, as on a chain.
+    """
     count = len(members) + plan.only_verifiers
     everyone = Members(count=count, minimum=count)
     plan = plan.model_copy(update={"members": everyone})
     spec, contents = spec_of(plan, validation, tuning, start=start)
-    task = _Task(spec, contents, members, device, workers)
+    task = _Task(spec, contents, members, device, workers, checked)
     for number in range(1, spec.rounds.count + 1):
         report = task.train(number, draw)
         on_round(report, task.model)
@@ -104,8 +109,9 @@ class _Task:
         members: Sequence[Member],
         device: str,
         workers: Workers,
+        checked: bool,
     ) -> None:
-        self._spec, self._memory = spec, Memory()
+        self._spec, self._memory, self._checked = spec, Memory(), checked
         for content in contents:
             self._memory.add(content, pin=True)
         self._pool: tuple[str, ...] = ()
@@ -264,6 +270,10 @@ class _Task:
         examination = examine(self._desk, case)
         report = examination.evaluate()
         ruling = examination.ruling_of(report, self._memory.add(report.to_bytes()))
+        if self._checked:
+            finding = examine(self._desk, case).check(ruling)
+            if finding.verdict != Verdict.SOUND:
+                raise FedmeritError(f"Round {number} fails its check: {finding.reason}")
         model = examination.new_model(ruling)
         assert model, "an honest ruling weighs only updates that its judge has"
         self._adopt(self._memory.add(model))

@@ -178,7 +178,7 @@ def test_a_forged_table_entry_with_scores_to_match(federation, audited, monkeypa
     f = second_round(federation(), Phase.EVALUATE)
     derive = evaluation.derive
 
-    def forged(*arguments):
+    def forged(*arguments, foresee):
         *others, measure, past = arguments
         return derive(*others, lambda mix: measure(mix) + 10**7 * (mix == ("plain", 0b101)), past)
 

@@ -10,7 +10,7 @@ from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.task_file import render_task_file, revised
 from fedmerit.evaluator.merit import MERIT
-from fedmerit.evaluator.rule import Mix
+from fedmerit.evaluator.rule import Mix, Table
 from fedmerit.models import first_model, predict_classes
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.evaluation import evaluate_round
@@ -121,7 +121,7 @@ def test_slack_takes_the_most_trainers_that_cost_no_more_than_it(slack, chosen):
     def table(mix: Mix):
         return -round(losses.get(mix.coalition if mix.game == "average" else 0) * SCORE_ONE)
 
-    assert MERIT.decide(table, 3, Scoring(slack=slack), b"").new_model.coalition == chosen
+    assert MERIT.decide(Table(table), 3, Scoring(slack=slack), b"").new_model.coalition == chosen
 
 
 def test_only_a_rule_models_task_file_has_its_keys(games):

@@ -19,6 +19,7 @@ from tests.chores import Squares, processes_that_square
 from tests.cli.conftest import User, dead_url  # noqa: F401
 from tests.cli.test_study import COMMAND, STUDY
 from tests.evaluator.test_trace import random_case
+from tests.own_models import LINEAR
 
 
 def start_cluster(workers):
@@ -68,6 +69,17 @@ def test_tracing_gives_the_same_scores(address, monkeypatch, caplog):
     np.testing.assert_equal(vars(fedmerit.trace(*case, dask=address)), vars(here))
     assert here.micro.all()
     assert "No worker is left" not in caplog.text
+
+
+def test_a_simulation_of_a_custom_model_pays_the_same(address, tmp_path):
+    files = write_tic_tac_toe(tmp_path)
+    (tmp_path / "model.py").write_text(LINEAR)
+    user = User(tmp_path)
+    user.ok("task", "init", files.validation, "--label", files.label, "--model-file", "model.py")
+    command = ("simulate", "task.toml", *files.members[:3], "--rounds", "2", "--json")
+    here, there = user.ok(*command), user.ok(*command, "--dask", address)
+    assert "worker" not in there.err
+    assert json.loads(there.out)["members"] == json.loads(here.out)["members"]
 
 
 def test_a_study_finds_the_same(address, tmp_path, monkeypatch):

@@ -53,14 +53,15 @@ class Federation:
         for _ in range(members if joining is None else joining):
             self.join()
 
-    def join(self, sender=None, trains=True, verifies=True):
+    def join(self, sender=None, trains=True, verifies=True, name=None):
         number, sender = len(self.members) + 1, sender or funded(self.network)
         rows = make_rows(60, number, self.spec.data.input_shape)
         data = LocalData(Path(f"{number}.csv"), rows, bytes([number] * 32)) if trains else None
         data = data and data.with_sample(self.spec)
         store = self.store.opened(self.task, lambda: sender.key)
         folder = self.folder / sender.address
-        join(self.task, sender, store, self.spec, f"member{number}", data, verifies, folder=folder)
+        name = name or f"member{number}"
+        join(self.task, sender, store, self.spec, name, data, verifies, folder=folder)
         self.members[number] = Membership(self.task, sender, store, self.spec, data, folder)
         self.restart(number)
         return number

@@ -9,6 +9,7 @@ import click
 
 from fedmerit.cli import (
     audit,
+    dashboard,
     data,
     doctor,
     explain,
@@ -44,6 +45,7 @@ def cli() -> None:
 
 for _module in (
     audit,
+    dashboard,
     data,
     doctor,
     hosting,

@@ -1,12 +1,14 @@
 """`demo` and `run`."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.dashboard import watched_stage
 from fedmerit.cli.data import maps_of, maps_option
 from fedmerit.cli.explain import print_explanation
 from fedmerit.cli.output import print_json, print_pay, rounded
@@ -24,9 +26,17 @@ _DEMO_RULES = 10
     metavar="DIR",
     help="Only write the demo's files here, to try the other commands on.",
 )
+@click.option(
+    "--dashboard", is_flag=True, help="Follow it in a browser, and keep serving until Ctrl-C."
+)
 @options.as_json
 def demo(
-    kind: str | None, rounds: int | None, out: Path | None, write_data: Path | None, as_json: bool
+    kind: str | None,
+    rounds: int | None,
+    out: Path | None,
+    write_data: Path | None,
+    dashboard: bool,
+    as_json: bool,
 ) -> None:
     """Run a whole paid federation on this machine, on handwritten digits.
 
@@ -34,6 +44,8 @@ def demo(
     """
     from fedmerit.federation.forkserver import preload
 
+    if write_data and dashboard:
+        raise click.UsageError("--write-data runs no task, so --dashboard has nothing to show.")
     if not write_data:
         preload()
     from fedmerit.federation.demo import run_demo, write_demo_data
@@ -42,11 +54,12 @@ def demo(
         files = write_demo_data(kind, write_data)
         click.echo("\n".join(map(str, (files.validation, files.held_out, *files.members))))
         return
-    result = run_demo(kind, rounds, out)
-    if result.explanation and not as_json:
-        print_explanation(result.explanation, most=_DEMO_RULES)
-        click.echo()
-    _print(result.summary, "held-out rows", as_json)
+    with watched_stage() if dashboard else nullcontext() as stage:
+        result = run_demo(kind, rounds, out, stage)
+        if result.explanation and not as_json:
+            print_explanation(result.explanation, most=_DEMO_RULES)
+            click.echo()
+        _print(result.summary, "held-out rows", as_json)
 
 
 @click.command()

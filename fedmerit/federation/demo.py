@@ -13,7 +13,7 @@ from fedmerit.documents.measures import headline
 from fedmerit.documents.spec import RULE_MODEL
 from fedmerit.documents.task_file import revised
 from fedmerit.evaluator.meter import Meter
-from fedmerit.federation.running import Result, run_federation
+from fedmerit.federation.running import Result, Stage, run_federation
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.tasks.prediction import load_model
 
@@ -28,7 +28,9 @@ def write_demo_data(kind: str | None, folder: Path) -> DemoFiles:
     return write_tic_tac_toe(folder) if kind == RULE_MODEL else write_digits(folder)
 
 
-def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
+def run_demo(
+    kind: str | None, rounds: int | None, out: Path | None, stage: Stage | None = None
+) -> Result:
     """The summary's measures are on rows that nobody has trained or scored rounds on."""
     with tempfile.TemporaryDirectory(prefix="fedmerit-demo-") as name:
         folder, rules = Path(name), kind == RULE_MODEL
@@ -39,7 +41,7 @@ def run_demo(kind: str | None, rounds: int | None, out: Path | None) -> Result:
         if rounds:
             plan = revised(plan, {"rounds.count": rounds})
         out = out or folder / "model"
-        result = run_federation(plan, folder, files.members, out)
+        result = run_federation(plan, folder, files.members, out, stage=stage)
         model, held_out = load_model(out), load_rows(files.held_out, plan.data)
         quality = Meter(model.spec, held_out, model.tensors, "cpu").quality(model.tensors)
         return replace(result, summary=result.summary | headline(quality.measures))

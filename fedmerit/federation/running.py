@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,6 +61,13 @@ class Result:
     """What `explain --json` prints, for a rule model."""
 
 
+class Stage(NamedTuple):
+    """A network that outlasts the run, and what to tell once the task is on it."""
+
+    network: Network
+    show: Callable[[Task], None]
+
+
 class _Member(NamedTuple):
     name: str
     key: LocalAccount
@@ -75,6 +82,7 @@ def run_federation(
     device: str = "cpu",
     on_event: Callable[[Event], None] = lambda event: None,
     maps: Mapping[Path, SiteMap] | None = None,
+    stage: Stage | None = None,
 ) -> Result:
     """`folder` is where the task file lies. Every file is read before anything is started."""
     preload()
@@ -91,13 +99,18 @@ def run_federation(
     members += [_Member(f"verifier {n}", key, None) for n, key in enumerate(cast.verifiers, 1)]
     if out:
         check_export_folder(out)
-    with _network() as network, tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state:
+    with (
+        nullcontext(stage.network) if stage else local_network() as network,
+        tempfile.TemporaryDirectory(prefix="fedmerit-nodes-") as state,
+    ):
         store = Store(Kubo(network.ipfs))
         # Twice the budget also covers a test set's bond.
         initiator = _funded(network, Account.create(), 2 * network.token.units(plan.money.budget))
         task = create_task(draft, initiator, network.factory, network.token, store)
         store = store.opened(task, lambda: initiator.key)
         log.info("Created task %s.", task.address)
+        if stage:
+            stage.show(task)
         model_file = folder / plan.model.file if plan.model.file else None
         jobs = _join_all(network, task, store, members, Path(state), device, model_file)
         seconds = _see_through(task, initiator, store, jobs, on_event)
@@ -113,7 +126,7 @@ def run_federation(
 
 
 @contextmanager
-def _network() -> Iterator[Network]:
+def local_network() -> Iterator[Network]:
     if devnet().running():
         log.info("Using the running devnet.")
         yield bring_up()

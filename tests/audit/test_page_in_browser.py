@@ -1,28 +1,14 @@
 """The FactSheet as Chromium shows and prints it."""
 
-import os
-import re
-import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from fedmerit.audit.page import render
 from fedmerit.terminal import printable
 from tests.audit import sheets
+from tests.browsing import DESKTOP, PHONE, SPILLING, TABLET, chromium, contrast, luminance, program
 
-# Read on import, before the session clears the user's settings.
-CHROMIUM = os.environ.get("FEDMERIT_CHROMIUM")
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
-PHONE, TABLET, DESKTOP = 375, 720, 1280
 A4_TEXT_WIDTH = 680
 
 
@@ -43,28 +29,12 @@ SAMPLES = {
 }
 
 UNFOLD = "document.querySelectorAll('details').forEach(fold => fold.open = true)"
-SPILLING = """[...document.querySelectorAll('html, body *:not(svg *, .unseen)')]
-    .filter(box => box.clientWidth && box.scrollWidth > box.clientWidth + 1)
-    .map(box => box.outerHTML.slice(0, 120))"""
-
-
-def program(names, remedy):
-    """A missing program skips its tests, except in CI."""
-    found = next(filter(None, map(shutil.which, names)), None)
-    if found is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{names[0]} was not found: {remedy}")
-    return found
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = CHROMIUM or program(
-        ["chromium", "chromium-browser", "google-chrome"],
-        "install it (apt install chromium), or set FEDMERIT_CHROMIUM to its path",
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -184,12 +154,6 @@ def test_the_verdict_says_what_it_does_not_cover(show, sheet, words):
     assert words in show(sheet).locator("#verdict").inner_text()
 
 
-def luminance(colour):
-    channels = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
-    red, green, blue = (c / 12.92 if c < 0.04 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
-    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
-
-
 @pytest.mark.parametrize(
     ("media", "scheme", "dark"),
     [("screen", "light", False), ("screen", "dark", True), ("print", "dark", False)],
@@ -197,14 +161,13 @@ def luminance(colour):
 def test_all_text_stands_out_from_the_page(show, media, scheme, dark):
     page = show(sheets.failed())
     page.emulate_media(media=media, color_scheme=scheme)
-    paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
     inks = page.evaluate(
         "[...document.querySelectorAll('body *')].map(box => getComputedStyle(box).color)"
     )
-    assert (paper < 0.5) == dark
+    assert (luminance(paper) < 0.5) == dark
     for ink in set(inks):
-        darker, lighter = sorted((paper, luminance(ink)))
-        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, ink
+        assert contrast(paper, ink) >= 4.5, ink
 
 
 def test_the_first_printed_page_has_the_verdict_the_block_hash_and_the_first_failure(printed):

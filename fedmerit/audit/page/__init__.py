@@ -1,6 +1,6 @@
 """The FactSheet as one HTML file, with no script and nothing loaded from elsewhere."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from fedmerit.audit.page import text
 from fedmerit.audit.page.charts import charts
@@ -8,22 +8,29 @@ from fedmerit.audit.page.confusion import matrix
 from fedmerit.audit.page.tree import tree
 from fedmerit.documents.factsheet import FactSheet
 
-_templates = Environment(
-    loader=PackageLoader(__name__),
-    autoescape=True,
-    finalize=text.visible,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "amount": text.amount,
-    "counted": text.counted,
-    "figure": text.figure,
-    "measure": text.measure,
-    "percent": text.percent,
-    "spans": text.spans,
-}
+
+def environment(*packages: str) -> Environment:
+    """Escapes every value. It has these packages' templates, and then the FactSheet's."""
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, __name__)]),
+        autoescape=True,
+        finalize=text.visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "amount": text.amount,
+        "counted": text.counted,
+        "figure": text.figure,
+        "measure": text.measure,
+        "percent": text.percent,
+        "spans": text.spans,
+    }
+    return templates
+
+
+_templates = environment()
 _templates.globals |= {"charts": charts, "matrix": matrix, "tree": tree}
 
 

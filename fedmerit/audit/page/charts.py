@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import ceil, floor, log10
+from typing import Self
 
 from fedmerit.documents.factsheet import RoundFacts
 
@@ -12,6 +13,33 @@ LEFT, RIGHT, TOP, BOTTOM = 42, 322, 10, 140
 """The plot's edges, in the SVG's own units."""
 MOST_DOTS = 30
 MOST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An axis of values. Its ticks are whole units: percents, or the largest's third digit."""
+
+    unit: float
+    steps: range
+    in_percent: bool
+
+    @classmethod
+    def of(cls, values: Sequence[float], in_percent: bool = False) -> Self:
+        largest = max(1e-12, *map(abs, values))
+        unit = 0.01 if in_percent else 10.0 ** (floor(log10(largest)) - 2)
+        return cls(unit, _whole_ticks(min(values) / unit, max(values) / unit), in_percent)
+
+    def up(self, value: float) -> float:
+        """From 0 at the lowest tick to 1 at the highest."""
+        return (value / self.unit - self.steps[0]) / (self.steps[-1] - self.steps[0])
+
+    @property
+    def ticks(self) -> dict[str, float]:
+        """Their values, by label."""
+        return {
+            f"{at}%" if self.in_percent else f"{at * self.unit:.4g}": at * self.unit
+            for at in self.steps
+        }
 
 
 @dataclass(frozen=True)
@@ -61,25 +89,21 @@ def _charts(measured: Sequence[RoundFacts], group: Sequence[str]) -> list[Chart]
     if not values:
         return []
     first, last = measured[0].number, measured[-1].number
-    # Ticks are whole units: percents, or the largest value's third digit.
-    largest = max(1e-12, *map(abs, values))
-    unit = 0.01 if group is SHARES else 10.0 ** (floor(log10(largest)) - 2)
-    ticks = whole_ticks(min(values) / unit, max(values) / unit)
+    scale = Scale.of(values, in_percent=group is SHARES)
 
     def x(number: int) -> float:
         along = (number - first) / (last - first) if last > first else 0.5
         return round(LEFT + 8 + along * (RIGHT - LEFT - 16), 1)
 
-    def y(units: float) -> float:
-        up = (units - ticks[0]) / (ticks[-1] - ticks[0])
-        return round(BOTTOM - up * (BOTTOM - TOP), 1)
+    def y(value: float) -> float:
+        return round(BOTTOM - scale.up(value) * (BOTTOM - TOP), 1)
 
     x_ticks = {number: x(number) for number in round_ticks(first, last)}
-    y_ticks = {f"{at}%" if group is SHARES else f"{at * unit:.4g}": y(at) for at in ticks}
+    y_ticks = {label: y(value) for label, value in scale.ticks.items()}
     drawn = []
     for measure in group:
         points = [
-            Point(facts, value, x(facts.number), y(value / unit))
+            Point(facts, value, x(facts.number), y(value))
             for facts in measured
             if (value := facts.measures.get(measure)) is not None
         ]
@@ -93,7 +117,7 @@ def _step(span: float) -> int:
     return int(next(step for step in steps if span <= step * MOST_STEPS))
 
 
-def whole_ticks(least: float, most: float) -> range:
+def _whole_ticks(least: float, most: float) -> range:
     step = _step(round(most - least, 6))
     top = max(ceil(round(most, 6) / step), 1)
     bottom = min(floor(round(least, 6) / step), top - 1)

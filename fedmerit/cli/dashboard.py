@@ -1,0 +1,90 @@
+"""`dashboard`, and the one that `demo --dashboard` opens."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from fedmerit.cli.settings import Settings, with_settings
+
+if TYPE_CHECKING:
+    from fedmerit.chain.task import Task
+    from fedmerit.federation.running import Stage
+
+log = logging.getLogger(__name__)
+
+_PORT = 8330
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=_PORT,
+    show_default=True,
+    metavar="N",
+    help="On 127.0.0.1. With 0, any free port.",
+)
+@with_settings("key", "rpc", "ipfs", "factory")
+def dashboard(settings: Settings, port: int) -> None:
+    """Serve web pages of all tasks on the chain, for this machine only, until Ctrl-C.
+
+    It only reads. A private task is opened if you name a reader's key with --key.
+    """
+    from fedmerit.chain.cards import ReadingKey
+    from fedmerit.chain.connection import parse_address
+    from fedmerit.dashboard.server import serving
+    from fedmerit.index.index import Index
+
+    chain, factory = settings.chain, parse_address(settings.require("factory"), "a task factory")
+    # Not a profile's key: every user of this machine can see what the dashboard shows.
+    signer = settings.reader() if settings.given["key"] else None
+    key = ReadingKey.of(signer) if signer else None
+    del signer
+    with serving(Index(chain, factory, settings.kubo, key), port) as url:
+        click.echo(url)
+        _serve_on(url)
+
+
+@contextmanager
+def watched_stage() -> Iterator[Stage]:
+    """A local network whose task opens in a browser. Both stay up after the run, until Ctrl-C."""
+    from fedmerit.chain.connection import Chain
+    from fedmerit.dashboard.server import serving
+    from fedmerit.federation.running import Stage, local_network
+    from fedmerit.index.index import Index
+    from fedmerit.ipfs.kubo import Kubo
+
+    with local_network() as network:
+        index = Index(Chain(network.rpc), network.factory.address, lambda: Kubo(network.ipfs))
+        with serving(index, port=0) as url:
+
+            def show(task: Task) -> None:
+                _browse(f"{url}tasks/{task.address}")
+
+            yield Stage(network, show)
+            _serve_on(url)
+
+
+def _browse(url: str) -> None:
+    log.info("Follow it at %s", url)
+    # With no screen, Python would start a text browser in this terminal.
+    if sys.platform == "darwin" or {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+
+def _serve_on(url: str) -> None:
+    with suppress(KeyboardInterrupt):
+        log.info("The dashboard is at %s until you press Ctrl-C.", url)
+        threading.Event().wait()
+
+
+COMMANDS = (dashboard,)

@@ -1,0 +1,1 @@
+"""Read-only web pages, JSON and CSV of what the index answers."""

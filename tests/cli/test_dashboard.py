@@ -1,0 +1,51 @@
+import json
+import os
+import re
+import signal
+import socket
+
+import psutil
+
+from tests.dashboard.visiting import Site
+
+
+def test_it_serves_on_loopback_without_torch_until_ctrl_c(newcomer, network, dead_url):
+    flags = ("--rpc", network.rpc, "--ipfs", dead_url, "--factory", network.factory.address)
+    with newcomer.process("fedmerit", "dashboard", "--port", 0, *flags) as process:
+        with Site(process.stdout.readline().strip()) as site:
+            site.settled("/tasks", "ipfs_away")
+            assert site.get("/assets/layout.css").status_code == 200
+        server = psutil.Process(process.pid)
+        listening = [one.laddr.ip for one in server.net_connections() if one.status == "LISTEN"]
+        assert listening == ["127.0.0.1"]
+        if psutil.LINUX:
+            assert not any("torch" in mapped.path for mapped in server.memory_maps())
+        assert "Ctrl-C" in process.stderr.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate(), process.returncode) == (("", ""), 0)
+
+
+def test_a_port_in_use_and_missing_settings_are_refused(newcomer, network):
+    assert "No rpc is set" in newcomer.refused(2, "dashboard")
+    flags = ("--rpc", network.rpc, "--factory", network.factory.address)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"Port {port} is in use" in newcomer.refused(2, "dashboard", "--port", port, *flags)
+
+
+def test_the_demo_opens_its_task_and_serves_it_after_the_end(newcomer):
+    command = ("fedmerit", "demo", "--dashboard", "--rounds", 1, "--json")
+    with newcomer.process(*command, BROWSER="sh -c 'echo $0 > opened' %s") as process:
+        result = json.loads(process.stdout.readline())
+        url, task = re.fullmatch(
+            "(.*)(/tasks/.*)\n", (newcomer.folder / "opened").read_text()
+        ).groups()
+        assert task == f"/tasks/{result['task']}"
+        with Site(url) as site:
+            members = site.settled(f"{task}/members")["members"]
+        assert [one["withdrawn"] != "0" for one in members] == [True] * len(result["members"])
+        assert [one["reward"] for one in members] == [one["reward"] for one in result["members"]]
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 0
+    assert psutil.wait_procs(children, timeout=30)[1] == []

@@ -14,18 +14,15 @@ import torch
 from torch.nn import functional
 
 from benchmarks.harness import data_file
-from benchmarks.judging import Judging, dealt
+from benchmarks.judging import Judging, dealt, mixer_of
 from fedmerit.data.load import load_rows
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.documents.task_file import revised
 from fedmerit.evaluator.metrics import LOSS_TOLERANCE
-from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.survey import Survey
 from fedmerit.models.registry import load_network
-from fedmerit.protocol.arithmetic import geometry_as_reported
 from fedmerit.protocol.evaluation import evaluate_round
-from fedmerit.protocol.public import public_models
 from fedmerit.tasks.drafting import draft_task
 from fedmerit.trainer import train
 
@@ -95,10 +92,8 @@ def second_round(plan, validation, shards):
         inputs = rounds.inputs(number, updates)
         report = evaluate_round(plan, validation, inputs)
         rounds.accept(inputs, report)
-    clips, scales, _ = geometry_as_reported(plan, report)
-    public = public_models(plan, inputs)
-    mixer = Mixer(inputs.base, dict(enumerate(updates)), clips, scales, plan.fusion, public)
-    return mixer, [Mix(line.game, line.coalition) for line in report.table]
+    mixes = [Mix(line.game, line.coalition) for line in report.table]
+    return mixer_of(plan, inputs, report), mixes
 
 
 @torch.inference_mode()

@@ -5,12 +5,15 @@ from itertools import count, pairwise
 from fedmerit.aggregator import fuse
 from fedmerit.documents.cid import cid_from_digest
 from fedmerit.documents.rows import Rows
+from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Totals
 from fedmerit.examination.base import score_of
 from fedmerit.examination.case import plus
 from fedmerit.models import first_model
+from fedmerit.protocol.arithmetic import geometry_as_reported
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import RoundInputs, Submission
+from fedmerit.protocol.public import public_models
 
 
 def dealt(rows, validation_rows, members, member_rows):
@@ -19,6 +22,13 @@ def dealt(rows, validation_rows, members, member_rows):
     assert ends[-1] <= len(rows)
     validation, *shards = (Rows(rows.x[a:b], rows.y[a:b]) for a, b in pairwise([0, *ends]))
     return validation, shards
+
+
+def mixer_of(plan, inputs, report):
+    """For a round in which no update was left out."""
+    clips, scales, _ = geometry_as_reported(plan, report)
+    updates = dict(enumerate(one.content for one in inputs.submissions))
+    return Mixer(inputs.base, updates, clips, scales, plan.fusion, public_models(plan, inputs))
 
 
 class Judging:

@@ -7,7 +7,7 @@ import pytest
 
 import benchmarks
 
-SUPPORT = {"coalitions", "harness", "judging", "peers"}
+SUPPORT = {"coalitions", "harness", "judging", "peers", "shapley_peers"}
 NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - SUPPORT)
 
 

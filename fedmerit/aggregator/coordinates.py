@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedmerit.aggregator.rule import FusionRule, Weighted
 from fedmerit.documents.learning import Fusion
+from fedmerit.documents.mapped import pieces
 from fedmerit.documents.tensors import Tensors
 
 _CHUNK = 2**14
@@ -32,9 +33,9 @@ def _trimmed(base: Tensors, weighted: Weighted, cut: int) -> Tensors:
 
 def _middle(tensors: Sequence[NDArray[Any]], cut: int) -> NDArray[Any]:
     middle = np.empty_like(tensors[0])
-    for at in range(0, middle.size, _CHUNK):
-        ordered = np.sort([tensor[at : at + _CHUNK] for tensor in tensors], axis=0)
-        middle[at : at + _CHUNK] = _mean(ordered[cut : len(tensors) - cut])
+    for piece in pieces(tensors, _CHUNK):
+        ordered = np.sort([tensor[piece] for tensor in tensors], axis=0)
+        middle[piece] = _mean(ordered[cut : len(tensors) - cut])
     return middle
 
 

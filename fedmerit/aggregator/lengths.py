@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.mapped import pieces
 from fedmerit.documents.tensors import Tensors
 
 _BITS = 20
@@ -44,8 +45,8 @@ def parameter_length(base: Tensors, update: Tensors) -> float:
 def _squared_distance(base: NDArray[Any], update: NDArray[Any]) -> int:
     """Each chunk is rounded to 20 bits of its own largest value, so no size overflows."""
     start, end, total = base.ravel(), update.ravel(), 0
-    for at in range(0, start.size, _CHUNK):
-        delta = np.subtract(end[at : at + _CHUNK], start[at : at + _CHUNK], dtype=np.float64)
+    for piece in pieces([start, end], _CHUNK):
+        delta = np.subtract(end[piece], start[piece], dtype=np.float64)
         _, exponent = frexp(np.abs(delta).max())
         rounded = np.rint(delta * 2.0 ** (_BITS - exponent)).astype(np.int64)
         total += int(np.square(rounded).sum()) << 2 * (exponent - _SMALLEST_EXPONENT)

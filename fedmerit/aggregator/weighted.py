@@ -6,41 +6,46 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.mapped import pieces
 from fedmerit.documents.report import WEIGHT_ONE
 from fedmerit.documents.tensors import Tensors
 
+_CHUNK = 2**15
+"""Values summed at once, which stay in the CPU's cache."""
+
 
 def fuse(base: Tensors, updates: Iterable[tuple[int, Tensors]]) -> Tensors:
-    """base + sum(weight / WEIGHT_ONE * (update - base)), holding one update at a time.
+    """base + sum(weight / WEIGHT_ONE * (update - base)).
 
     The updates must come in trainer order. Floats are subtracted, multiplied and added in float64
     as three separate operations on each element, which IEEE 754 fixes to the bit. Integers are
     summed exactly and rounded to the nearest, halves up.
     """
-    totals = {name: _start(tensor) for name, tensor in base.items()}
-    for weight, update in updates:
-        if weight:
-            for name, tensor in base.items():
-                totals[name] += _step(tensor, update[name], weight)
-    return {name: _finish(totals[name], tensor) for name, tensor in base.items()}
+    weighted = [(weight, update) for weight, update in updates if weight]
+    weights, fused = [weight for weight, _ in weighted], {}
+    for name, tensor in base.items():
+        start, ends = tensor.ravel(), [update[name].ravel() for _, update in weighted]
+        add_up = _float_sum if tensor.dtype.kind == "f" else _integer_sum
+        result = np.empty_like(start)
+        for piece in pieces([start, *ends], _CHUNK):
+            result[piece] = add_up(start[piece], weights, [end[piece] for end in ends])
+        fused[name] = result.reshape(tensor.shape)
+    return fused
 
 
-def _start(base: NDArray[Any]) -> NDArray[Any]:
-    if base.dtype.kind == "f":
-        return base.astype(np.float64).ravel()
-    return np.asarray(base.astype(object).ravel() * WEIGHT_ONE)
+def _float_sum(base: NDArray[Any], weights: list[int], ends: list[NDArray[Any]]) -> NDArray[Any]:
+    start = base.astype(np.float64)
+    total, step = start.copy(), np.empty_like(start)
+    for weight, end in zip(weights, ends, strict=True):
+        step[:] = end
+        step -= start
+        step *= weight / WEIGHT_ONE
+        total += step
+    return total
 
 
-def _step(base: NDArray[Any], update: NDArray[Any], weight: int) -> NDArray[Any]:
-    floats = base.dtype.kind == "f"
-    step: NDArray[Any] = np.subtract(
-        update.ravel(), base.ravel(), dtype=np.float64 if floats else object
-    )
-    step *= weight / WEIGHT_ONE if floats else weight
-    return step
-
-
-def _finish(total: NDArray[Any], base: NDArray[Any]) -> NDArray[Any]:
-    if base.dtype.kind != "f":
-        total = (total + WEIGHT_ONE // 2) // WEIGHT_ONE
-    return total.astype(base.dtype).reshape(base.shape)
+def _integer_sum(base: NDArray[Any], weights: list[int], ends: list[NDArray[Any]]) -> NDArray[Any]:
+    total = base.astype(object) * WEIGHT_ONE
+    for weight, end in zip(weights, ends, strict=True):
+        total += np.subtract(end, base, dtype=object) * weight
+    return np.asarray((total + WEIGHT_ONE // 2) // WEIGHT_ONE).astype(base.dtype)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.mapped import let_go
 from fedmerit.documents.report import Quality
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
@@ -31,7 +32,9 @@ class Meter:
 
     def outputs(self, model: Tensors) -> NDArray[Any]:
         """One forward pass, from which `gauge` takes any number of readings."""
-        return self._predictor.logits(model)
+        outputs = self._predictor.logits(model)
+        let_go(model.values())
+        return outputs
 
     def read(self, model: Tensors, metric: Metric) -> Reading:
         return self.gauge.read(self.outputs(model), metric)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmerit.aggregator.lengths import is_parameter
+from fedmerit.documents.mapped import blank_like, pieces
 from fedmerit.documents.report import WEIGHT_ONE
 from fedmerit.documents.tensors import Tensors
 
@@ -30,39 +31,33 @@ def split_off_public(
 
     Each tensor's scaled steps are fitted by the steps from `base` to the public models and to zero.
     """
-    start: Tensors = {}
-    ends: list[Tensors] = [{} for _ in updates]
-    for name, tensor in base.items():
-        if is_parameter(name, tensor):
-            origin = tensor.ravel()
-            known = [np.broadcast_to(np.float32(0), origin.shape)]
-            known += [model[name].ravel() for model in public]
-            parts = _split(origin, known, [update[name].ravel() for update in updates], scales)
-            for model, part in zip((start, *ends), parts, strict=True):
-                model[name] = part.reshape(tensor.shape)
+    parameters = {name: tensor for name, tensor in base.items() if is_parameter(name, tensor)}
+    start, *ends = (blank_like(parameters) for _ in range(1 + len(updates)))
+    for name, tensor in parameters.items():
+        origin = tensor.ravel()
+        points = [np.broadcast_to(np.float32(0), origin.shape)]
+        points += [model[name].ravel() for model in (*public, *updates)]
+        _split(origin, points, scales, [model[name].reshape(-1) for model in (start, *ends)])
     return start, ends
 
 
 def _split(
-    origin: NDArray[Any],
-    known: list[NDArray[Any]],
-    updates: list[NDArray[Any]],
-    scales: Sequence[int],
-) -> NDArray[Any]:
-    count, points = len(known), known + updates
+    origin: NDArray[Any], points: list[NDArray[Any]], scales: Sequence[int], out: list[NDArray[Any]]
+) -> None:
+    """The last points are the updates, one for each scale. `out` takes the start, then the ends."""
+    count = len(points) - len(scales)
     coefficients = _fit(origin, points, count)
     factors = np.array(scales, np.float64)[:, None] / WEIGHT_ONE
-    parts = np.empty((1 + len(updates), origin.size), origin.dtype)
-    for chunk, steps in _steps(origin, points):
+    for chunk, steps in _steps(origin, points, out):
         explained = np.zeros_like(steps[count:])
         for step, row in zip(steps[:count], coefficients, strict=True):
             explained += row[:, None] * step
         start = origin[chunk].astype(np.float64)
-        for step in explained * factors / len(updates):
+        for step in explained * factors / len(scales):
             start += step
-        parts[0, chunk] = start
-        parts[1:, chunk] = start + (steps[count:] - explained) * factors
-    return parts
+        ends = start + (steps[count:] - explained) * factors
+        for target, values in zip(out, (start, *ends), strict=True):
+            target[chunk] = values
 
 
 def _fit(origin: NDArray[Any], points: list[NDArray[Any]], count: int) -> Floats:
@@ -86,7 +81,8 @@ def _fit(origin: NDArray[Any], points: list[NDArray[Any]], count: int) -> Floats
     return coefficients
 
 
-def _steps(origin: NDArray[Any], points: list[NDArray[Any]]) -> Iterator[tuple[slice, Floats]]:
-    for at in range(0, origin.size, _CHUNK):
-        chunk = slice(at, at + _CHUNK)
+def _steps(
+    origin: NDArray[Any], points: list[NDArray[Any]], written: Sequence[NDArray[Any]] = ()
+) -> Iterator[tuple[slice, Floats]]:
+    for chunk in pieces([origin, *points, *written], _CHUNK):
         yield chunk, np.array([point[chunk] for point in points], np.float64) - origin[chunk]

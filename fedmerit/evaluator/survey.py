@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmerit.documents.mapped import let_go
 from fedmerit.documents.report import WEIGHT_ONE, Game
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
@@ -69,6 +70,7 @@ class Survey:
             for name, size in sizes.items():
                 step = np.subtract(ends[one][name], start[name], dtype=np.float64)
                 size += weight / WEIGHT_ONE * np.abs(step)
+            let_go(ends[one].values())
         return self.meter.read_if_stable(model, metric, sizes, [self.outputs(mix)])
 
     def is_unstable(self, mix: Mix, metric: Quantity) -> bool:

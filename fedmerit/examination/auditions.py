@@ -38,7 +38,7 @@ def read_audition(
         raise MalformedError("the member presents none")
     if presented != store.document(MemberClaims, entrant.claims).audition:
         raise MalformedError("it is not the one with which the member joined")
-    tensors, claims = store.claimed_update(presented, first)
+    tensors, claims = store.held_update(presented, first)
     # Anyone can bind a CID that it finds in another's claims, and wait for the file.
     if (claims.author or "").lower() != entrant.address.lower():
         raise MalformedError("it names another author")

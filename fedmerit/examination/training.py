@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from fedmerit.aggregator import fuse_by
+from fedmerit.documents.mapped import set_aside
 from fedmerit.documents.report import LeftOut, Report
 from fedmerit.documents.tensors import Tensors, tensors_to_bytes
 from fedmerit.documents.update import UpdateClaims
@@ -103,11 +104,14 @@ class TrainingExamination(Examination[Report]):
             return replace(inputs, auditions=dict.fromkeys(presented, lacking))
         entrants = desk.entrants()
 
-        def model_of(store: Reader, member: int) -> Tensors:
-            audition, _ = read_audition(store, entrants[member], presented[member], first)
-            return stepped(first, audition, spec.audition_length or 0)
+        def audition_of(store: Reader, member: int) -> Tensors:
+            return read_audition(store, entrants[member], presented[member], first)[0]
 
-        models = self._fetch_each(list(presented), model_of, files_each=2)
+        length = spec.audition_length or 0
+        models = [
+            one if isinstance(one, LeftOut) else set_aside(stepped(first, one, length))
+            for one in self._fetch_each(list(presented), audition_of, files_each=2)
+        ]
         return replace(inputs, first=first, auditions=dict(zip(presented, models, strict=True)))
 
     @cached_property
@@ -121,7 +125,7 @@ class TrainingExamination(Examination[Report]):
         except (UnavailableError, MalformedError):
             return inputs
         cids = public_files(desk.spec, previous, inputs.base_cid, inputs.base)
-        fetched = self._fetch_each(cids, lambda store, cid: store.model(cid, inputs.base))
+        fetched = self._fetch_each(cids, lambda store, cid: store.held_model(cid, inputs.base))
         pairs = zip(cids, fetched, strict=True)
         public = {cid: content for cid, content in pairs if not isinstance(content, LeftOut)}
         return replace(inputs, previous=previous, public=public)
@@ -129,7 +133,7 @@ class TrainingExamination(Examination[Report]):
     @cached_property
     def _updates(self) -> list[tuple[Tensors, UpdateClaims] | LeftOut]:
         base = self._base
-        return self._fetch_all(self.case.seats, lambda store, cid: store.claimed_update(cid, base))
+        return self._fetch_all(self.case.seats, lambda store, cid: store.held_update(cid, base))
 
     @cached_property
     def _inputs(self) -> RoundInputs:

@@ -19,7 +19,7 @@ from fedmerit.errors import (
     UnavailableError,
     UnreachableError,
 )
-from fedmerit.ipfs.unixfs import ADD_PARAMETERS, cid_of, read_root
+from fedmerit.ipfs.unixfs import ADD_PARAMETERS, Root, cid_of, read_root
 
 CHECK_SECONDS = 10.0
 ADD_SECONDS = 120.0
@@ -73,6 +73,19 @@ class Kubo:
         """The bytes that hash to `cid`, within `timeout` seconds. Fetching does not pin."""
         return self._from_peers(cid, timeout, lambda until: self._download(cid, max_bytes, until))
 
+    def prefetch(self, cid: str, max_bytes: int, timeout: float) -> None:
+        """Has the daemon get what `fetch` would, and keeps none of it in this process."""
+
+        def pull(until: float) -> None:
+            size, chunk = self._root(cid, max_bytes, until)
+            if len(chunk) >= size:
+                return
+            with self._reply("cat", {"arg": cid, "length": str(size)}, _left(until)) as response:
+                if sum(map(len, _parts(response, size, until))) < size:
+                    raise _NotDeliveredError
+
+        self._from_peers(cid, timeout, pull)
+
     def pin(self, cid: str, timeout: float) -> None:
         """Keep `cid` through garbage collection. Fetch it first: pinning has no size limit."""
 
@@ -117,7 +130,7 @@ class Kubo:
             if time.monotonic() >= until:
                 raise UnavailableError(f"no IPFS peer delivered {cid} within {timeout:g} s")
 
-    def _download(self, cid: str, max_bytes: int, until: float) -> bytes:
+    def _root(self, cid: str, max_bytes: int, until: float) -> Root:
         # The root block is read here, not through files/stat, so that a verdict of "malformed"
         # rests on bytes that hash to the CID and never on the wording of a daemon's error.
         block = self._call("block/get", {"arg": cid}, _left(until), MAX_BLOCK_BYTES)
@@ -128,6 +141,10 @@ class Kubo:
             raise MalformedError(f"{cid} is not a file")
         if root.size > max_bytes:
             raise TooLargeError(f"{cid} has {root.size:,} bytes; the limit is {max_bytes:,}")
+        return root
+
+    def _download(self, cid: str, max_bytes: int, until: float) -> bytes:
+        root = self._root(cid, max_bytes, until)
         content = root.chunk
         if len(content) < root.size:
             options = {"arg": cid, "length": str(root.size)}
@@ -170,6 +187,14 @@ class Kubo:
     ) -> bytes:
         """The reply's body, cut off at `max_bytes`."""
         until = time.monotonic() + seconds
+        with self._reply(command, options, seconds, upload) as response:
+            return _read(response, max_bytes, until)
+
+    @contextmanager
+    def _reply(
+        self, command: str, options: dict[str, str], seconds: float, upload: bytes | None = None
+    ) -> Iterator[httpx.Response]:
+        until = time.monotonic() + seconds
         with (
             self._transport_errors(),
             self._client.stream(
@@ -189,7 +214,7 @@ class Kubo:
             if response.status_code == 500:
                 reason = _read(response, MAX_REPLY_BYTES, until).decode(errors="replace")
                 raise _NotDeliveredError(repr(without(self._token, reason).strip()[:200]))
-            return _read(response, max_bytes, until)
+            yield response
 
     @contextmanager
     def _transport_errors(self) -> Iterator[None]:
@@ -209,14 +234,19 @@ class Kubo:
 
 def _read(response: httpx.Response, max_bytes: int, until: float) -> bytes:
     body = bytearray()
-    for part in response.iter_bytes():
+    for part in _parts(response, max_bytes, until):
         body += part
-        if len(body) > max_bytes:
-            del body[max_bytes:]
-            break
+    return bytes(body)
+
+
+def _parts(response: httpx.Response, max_bytes: int, until: float) -> Iterator[bytes]:
+    for part in response.iter_bytes():
+        yield part[:max_bytes]
+        max_bytes -= len(part)
+        if max_bytes < 0:
+            return
         if time.monotonic() > until:
             raise _NotDeliveredError("timed out")
-    return bytes(body)
 
 
 def _left(until: float) -> float:

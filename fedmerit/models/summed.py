@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedmerit.documents.mapped import let_go
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.models.dense import layer_names, shifted_features
@@ -56,6 +57,7 @@ class SummedPredictor:
         for key, end in ends.items():
             step = {name: as_tensor(end[name]).to(device) - origin[name] for name in origin}
             self._steps[key] = _flat(self._parts(step))
+            let_go(end.values())
         self._sum = torch.empty_like(self._start)
         pieces = torch.split(self._sum, [part.numel() for part in parts.values()])
         self._summed = {

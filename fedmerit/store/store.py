@@ -1,6 +1,8 @@
 """Documents by CID. Whatever is fetched is checked before anything else sees it."""
 
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from typing import Protocol, Self, TypeVar
 
@@ -10,6 +12,7 @@ from fedmerit.chain.cards import ReadingKey
 from fedmerit.chain.task import Task
 from fedmerit.documents.activations import MAX_ACTIVATIONS_BYTES
 from fedmerit.documents.base import MAX_DOCUMENT_BYTES, Document
+from fedmerit.documents.mapped import is_large, set_aside
 from fedmerit.documents.privacy import Envelope
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.schema import Schema
@@ -38,6 +41,7 @@ MAX_ROWS_BYTES = 2 * 2**30
 _SEARCH_SECONDS = 30.0
 _SLOWEST_BYTES_PER_SECOND = 500_000
 _MOST_SECONDS = 3600.0
+_ONE_LARGE_FILE = threading.Lock()
 
 
 class Source(Protocol):
@@ -111,6 +115,17 @@ class Reader:
     def claimed_update(self, cid: str, like: Tensors) -> tuple[Tensors, UpdateClaims]:
         return update_from_bytes(self._read(cid, size_limit(like), self.keys.common), like)
 
+    def held_model(self, cid: str, like: Tensors) -> Tensors:
+        """For a reader who holds many at once. A large one is kept in a file."""
+        with self._turn(cid, like):
+            return set_aside(self.model(cid, like))
+
+    def held_update(self, cid: str, like: Tensors) -> tuple[Tensors, UpdateClaims]:
+        """Likewise."""
+        with self._turn(cid, like):
+            tensors, claims = self.claimed_update(cid, like)
+            return set_aside(tensors), claims
+
     def activations(self, cid: str) -> bytes:
         """Unparsed, since only the model can say whether they make sense."""
         return self._read(cid, MAX_ACTIVATIONS_BYTES, self.keys.common)
@@ -118,6 +133,16 @@ class Reader:
     def cid_of(self, content: bytes) -> str:
         """What a model, an update or activations are called once they are published."""
         return cid_of(self.keys.common.encrypt(content))
+
+    def _turn(self, cid: str, like: Tensors) -> AbstractContextManager[object]:
+        """Large files come from peers side by side, but pass through memory one at a time."""
+        if not is_large(like):
+            return nullcontext()
+        self._prefetch(cid, self.keys.common.stored_limit(size_limit(like)))
+        return _ONE_LARGE_FILE
+
+    def _prefetch(self, cid: str, max_bytes: int) -> None:
+        """Only a store has peers to wait for."""
 
     def _read(self, cid: str, max_bytes: int, cipher: Cipher) -> bytes:
         # Fetched even with no key, so that a bundle holds it for a reader who has one.
@@ -150,6 +175,9 @@ class Store(Reader):
     def publish_sample(self, content: bytes) -> str:
         """For the judges, whose key this takes none of. Each call may give another CID."""
         return self.ipfs.add(self.keys.samples.encrypt(content))
+
+    def _prefetch(self, cid: str, max_bytes: int) -> None:
+        self.ipfs.prefetch(cid, max_bytes, self._seconds_for(max_bytes))
 
     def _fetch(self, cid: str, max_bytes: int) -> bytes:
         content = super()._fetch(cid, max_bytes)

@@ -1,5 +1,3 @@
-import weakref
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,14 +59,8 @@ def test_the_model_stays_when_every_weight_is_zero():
     assert tensors_to_bytes(fused) == tensors_to_bytes(base)
 
 
-def test_updates_that_were_added_are_let_go():
-    seen = []
-
-    def updates():
-        for _ in range(8):
-            assert sum(earlier() is not None for earlier in seen) <= 1
-            update = single(8)
-            seen.append(weakref.ref(update["w"]))
-            yield WEIGHT_ONE // 8, update
-
-    assert fuse(single(0), updates())["w"][0] == 8
+def test_a_tensor_of_many_chunks_is_fused_like_one():
+    base, update = np.random.default_rng(0).standard_normal((2, 3, 100_001), np.float32)
+    expected = base + 0.25 * np.subtract(update, base, dtype=np.float64)
+    fused = fuse({"w": base}, [(WEIGHT_ONE // 4, {"w": update})])
+    np.testing.assert_array_equal(fused["w"], expected.astype(np.float32), strict=True)

@@ -112,6 +112,16 @@ def test_a_file_with_a_missing_block_is_unavailable_but_its_size_is_known(kubo, 
         kubo.fetch(cid, CHUNK_BYTES, 30)
 
 
+def test_prefetching_comes_to_the_same_verdicts(kubo, endpoints):
+    for content in (b"", b"one chunk", three_chunks(7)):
+        kubo.prefetch(kubo.add(content), len(content), 30)
+    cid = add_without_last_block(endpoints.ipfs, three_chunks(8))
+    with pytest.raises(UnavailableError):
+        kubo.prefetch(cid, LIMIT, 1)
+    with pytest.raises(TooLargeError):
+        kubo.prefetch(cid, CHUNK_BYTES, 30)
+
+
 @pytest.mark.parametrize(
     ("options", "problem"),
     [

@@ -30,6 +30,18 @@ def test_the_budget_is_paid_out_in_proportion_to_the_scores(federation):
     assert f.task.token.balance(f.initiator.address) == WALLET - sum(expected.values())
 
 
+def test_updates_that_are_kept_in_files_give_the_same_reports(federation, monkeypatch):
+    f = federation(members=4, changes={"rounds.trainers": 2})
+    for _ in range(2):
+        f.play(until=Phase.EVALUATE)
+        expected = f.honest_report()
+        with monkeypatch.context() as patch:
+            patch.setattr("fedmerit.documents.mapped.LARGE_BYTES", 0)
+            f.play(until=Phase.COMMIT)
+        assert f.report(expected.round) == expected
+    assert len(f.events("JudgesSeated")) == 2
+
+
 def test_drawn_trainers_never_judge_their_round_and_everyone_gets_turns(federation):
     f = federation(members=5, changes={"rounds.trainers": 2, "rounds.count": 5})
     f.play()

@@ -9,12 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from fedmerit.cli import main
+from tests import launcher
 
 
 @dataclass
@@ -115,6 +117,21 @@ def newcomer(tmp_path):
     user = User(tmp_path)
     yield user
     user.ok("devnet", "down")
+
+
+@pytest.fixture
+def forking(newcomer):
+    """The newcomer's `fedmerit` processes are forked from one that has done the imports."""
+    if sys.platform != "linux":
+        yield
+        return
+    with tempfile.TemporaryDirectory() as programs:  # short enough for a socket
+        launcher.install(Path(programs))
+        newcomer.env[launcher.SOCKET_VARIABLE] = f"{programs}/socket"
+        newcomer.env["PATH"] = f"{programs}:{newcomer.env['PATH']}"
+        with newcomer.process(sys.executable, launcher.__file__) as server:
+            assert server.stdout.readline().strip() == launcher.READY
+            yield
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from pathlib import Path
 README = Path(__file__).parents[2] / "README.md"
 
 
-def test_the_steps_work_as_written_with_each_node_in_its_own_process(newcomer):
+def test_the_steps_work_as_written_with_each_node_in_its_own_process(newcomer, forking):
     section = README.read_text().split("## Step by step\n")[1].split("\n## ")[0]
     opening, joining, closing = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 

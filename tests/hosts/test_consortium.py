@@ -19,7 +19,7 @@ import tomlkit
 
 from fedmerit.devnet.own_kubo import KuboRecord
 from fedmerit.devnet.tools import find_anvil, find_kubo
-from tests.hosts import launcher
+from tests import launcher
 from tests.hosts.namespaces import Switch, require_namespaces
 
 PAGE = (Path(__file__).parents[2] / "docs" / "consortium.md").read_text()

@@ -11,6 +11,7 @@ import sys
 
 SOCKET_VARIABLE = "LAUNCHER_SOCKET"
 READY = "ready"
+_NETWORK = "/proc/self/ns/net"
 _HEAVY = (
     "node.program",
     "audit.auditing",
@@ -33,7 +34,7 @@ def call():
     with socket.socket(socket.AF_UNIX) as line:
         line.connect(os.environ[SOCKET_VARIABLE])
         request = json.dumps([sys.argv, dict(os.environ)]).encode()
-        places = [os.open(path, os.O_RDONLY) for path in (".", "/proc/self/ns/net")]
+        places = [os.open(path, os.O_RDONLY) for path in (".", _NETWORK)]
         socket.send_fds(line, [request], [0, 1, 2, *places])
         (code,) = line.recv(1)
         sys.exit(code)
@@ -61,7 +62,8 @@ def _run(line):
     from fedmerit.cli import main
 
     request, (*streams, folder, network), *_ = socket.recv_fds(line, 2**16, 5)
-    assert ctypes.CDLL(None).setns(network, 0) == 0
+    if os.fstat(network).st_ino != os.stat(_NETWORK).st_ino:  # noqa: PTH116
+        assert ctypes.CDLL(None).setns(network, 0) == 0
     os.fchdir(folder)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)

@@ -82,7 +82,8 @@ def init(
             validation, label or "y", kind, out.parent, test, regression, model_file, map_file
         )
     write_task_file(drafted, out, force)
-    files = " ".join(name + validation.suffix for name in "abc")
+    ending = "".join(validation.suffixes[-2 if validation.suffix == ".gz" else -1 :])
+    files = " ".join(name + ending for name in "abc")
     log.info("Wrote %s. Next, with a file for each member: fedmerit run %s %s", out, out, files)
 
 

@@ -54,7 +54,8 @@ _WORDS_OF_A_NAME = 3
 _INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^(id[\W_]|index$))|[a-z](Id|ID)$")
 _DATE_NAME = re.compile(
-    r"(?i:(^|[\W_])(date|datum|dob|datetime|timestamp)($|[\W_])|_at$)|[a-z]Date"
+    r"(?i:(^|[\W_])(date|datum|dob|datetime|timestamp)($|[\W_])|_(at|on|dt)$"
+    r"|^(admitted|discharged|born|birthday|created|updated)$)|[a-z]Date"
 )
 _DATES_SAMPLED = 50
 _USUAL_AGE = 40

@@ -8,11 +8,14 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator
 
 from fedmerit.documents.base import Address, Digest, Document
+from fedmerit.documents.decoding import decode
 from fedmerit.documents.urls import public_name
 from fedmerit.errors import InputError, MalformedError
 
 MAX_INVITE_BYTES = 2**16
 MAX_PEERS = 16
+
+_ASK = "Ask the sponsor for the file that `task invite` writes."
 
 # No /unix, /dnsaddr or relay: an invite names a host and a port, where a reader can see them.
 PEER = re.compile(
@@ -56,11 +59,9 @@ class Invite(Document):
         try:
             if len(content) > MAX_INVITE_BYTES:
                 raise MalformedError(f"over {MAX_INVITE_BYTES:,} bytes, so it is not an invite")
-            return cls.from_bytes(content.decode("utf-8-sig", "replace").encode())
+            return cls.from_bytes(decode(path, content, _ASK).text.encode())
         except MalformedError as error:
-            raise InputError(
-                f"{path} is {error}. Ask the sponsor for the file that `task invite` writes."
-            ) from None
+            raise InputError(f"{path} is {error}. {_ASK}") from None
 
     def write(self, path: Path) -> None:
         path.write_text(self.model_dump_json(indent=2) + "\n", "utf-8")

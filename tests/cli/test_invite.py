@@ -112,6 +112,12 @@ def test_a_bad_invite_is_refused(member, invite, changes, cause):
     assert cause in member.refused(2, "task", "status", invite(**changes))
 
 
+def test_an_invite_that_windows_saved_as_utf_16_is_read(member, invite, invitation):
+    path = member.folder / invite()
+    path.write_text(path.read_text(), "utf-16")
+    assert member.json("task", "status", path)["task"] == invitation["task"]
+
+
 def test_an_invite_to_a_contract_with_other_code_is_refused(member, invite, invitation, devnet):
     chain, task = Chain(devnet["rpc"]), invitation["task"]
     code = chain.code(task)

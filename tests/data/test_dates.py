@@ -119,7 +119,10 @@ def test_a_draft_gives_one_date_column_whatever_the_spelling(write, tmp_path):
         assert read_task_file(tmp_path / "task.toml").data.columns[0] == DateColumn(
             name="visit_date", around=date(2023, 11, 21), days=190.5, cycles=("year", "week")
         )
-    assert isinstance(infer_schema(table(write, "pay", serials), "y").columns[0], NumberColumn)
+    for name, kind in (("pay", NumberColumn), ("Admitted", DateColumn), ("seen_on", DateColumn)):
+        assert isinstance(infer_schema(table(write, name, serials), "y").columns[0], kind)
+    flags = [at % 2 for at in range(len(DAYS))]
+    assert isinstance(infer_schema(table(write, "admitted", flags), "y").columns[0], NumberColumn)
 
 
 def test_a_rule_cuts_dates_at_a_day_of_the_validation_set(write, tmp_path):

@@ -9,12 +9,14 @@ import {
     Ballot,
     Claim,
     Ending,
+    EVALUATORS,
     Phase,
     Round,
     Score,
     State,
     Terms,
-    Ticket
+    Ticket,
+    TRAINERS
 } from "./Types.sol";
 import {Deposits} from "./libraries/Deposits.sol";
 import {Disputes} from "./libraries/Disputes.sol";
@@ -60,7 +62,7 @@ contract Task is ITask, ReentrancyGuard {
         if (block.timestamp >= _state.round.deadline) revert TooLate(_state.round.deadline);
         if (!Roster.canStart(_state)) {
             revert NotEnoughMembers(
-                _state.activeCount, _state.trainers.order.length, _state.evaluators.order.length
+                _state.activeCount, _state.sizes[TRAINERS], _state.sizes[EVALUATORS]
             );
         }
         Rounds.next(_state);

@@ -5,7 +5,13 @@ import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 
 // Bounds every loop over the members of a round.
 uint256 constant MAX_SEATS = 64;
+uint256 constant MAX_MEMBERS = 65_535;
 uint256 constant BASIS_POINTS = 10_000;
+
+// The pools from which a round is drawn.
+uint256 constant TRAINERS = 0;
+uint256 constant EVALUATORS = 1;
+uint256 constant AGGREGATORS = 2;
 
 enum Phase {
     Open,
@@ -134,26 +140,37 @@ struct Totals {
     int80 paid;
     int80 first;
     int80 second;
+    bool prepaid; // keeps the slot above zero
 }
 
+/// @dev A blank line ends a storage slot. Those that a turn writes are above zero from the day of
+/// joining, so a member's first turn costs no more than its others.
 struct Member {
-    address account;
     Standing standing;
     bool trains;
-    bool verifies;
-    bool leaving;
     uint8 missStreak;
     uint8 misses;
     Step step;
     uint32 stepRound;
+    uint48 places; // 16 bits for each pool
+    uint96 turnsOwed; // 32 bits for each pool
+
     bytes32 submission; // the commitment, then the revealed CID
+
     Totals totals;
-    uint128 stake;
+
     uint128 fees;
-    uint128 bounties;
+    uint112 stake;
+    bool verifies;
+    bool leaving;
+
+    address account;
     uint32 leftIn;
     uint32 tracedIn;
     uint32 votedIn;
+
+    uint128 bounties;
+
     bytes name;
 }
 
@@ -176,7 +193,7 @@ struct Round {
     uint32 draws;
     bytes32 inputs; // a running hash of all that the task has decided
     bytes32 seed;
-    bytes32 reveals;
+    bytes32 reveals; // a running hash of the closing round's
     bytes32 model;
     bytes32 report;
     bytes32 candidate;
@@ -196,7 +213,7 @@ struct Dispute {
 }
 
 struct Ledger {
-    uint128 positiveScores;
+    uint96 positiveScores;
     uint128 fees;
     uint16 finishedRounds; // of training
     uint16 stoppedIn; // the round that stopped training early, or 0
@@ -206,18 +223,6 @@ struct Ledger {
     uint128 positiveTraces;
     uint128 rewards;
     uint256 forfeits;
-}
-
-/// @notice A running shuffle. Those before `cursor` have had their turn in this lap.
-struct Pool {
-    uint32[] order;
-    uint256 cursor;
-    mapping(uint32 id => Place) places;
-}
-
-struct Place {
-    uint32 position; // from 1
-    uint32 turnsOwed;
 }
 
 struct State {
@@ -235,14 +240,15 @@ struct State {
     uint32[2] formerJudges; // of the last attempt that was redone
     Dispute dispute;
     Ledger ledger;
-    Pool trainers;
-    Pool evaluators;
-    Pool aggregators;
+    uint16[3] sizes; // of the pools; `Shuffle` keeps these three
+    uint16[3] cursors;
+    uint48[MAX_MEMBERS][3] orders; // an id, and the place that it came from
     uint32[] reporters; // who revealed activations in the closing round
     bytes32 testSet;
     uint256 paidOut; // the sum of `withdrawn`
     mapping(address account => uint32 id) ids;
     mapping(uint32 id => Member) members;
+    mapping(uint32 round => bytes16[MAX_SEATS]) smallScores; // `Scores` keeps these two
     mapping(uint32 round => mapping(uint32 id => Score)) scores;
     mapping(bytes32 challenge => bool) raised;
     mapping(address account => uint256) withdrawn;

@@ -2,7 +2,17 @@
 pragma solidity 0.8.30;
 
 import {ITask} from "../ITask.sol";
-import {Ballot, Claim, Dispute, Member, Phase, Round, Standing, State} from "../Types.sol";
+import {
+    Ballot,
+    Claim,
+    Dispute,
+    EVALUATORS,
+    Member,
+    Phase,
+    Round,
+    Standing,
+    State
+} from "../Types.sol";
 import {Phases} from "./Phases.sol";
 import {Roster} from "./Roster.sol";
 import {Rounds} from "./Rounds.sol";
@@ -14,7 +24,7 @@ library Disputes {
 
     uint256 private constant MAX_POINTER_BYTES = 256;
     // A liar whose accomplice challenges it still loses three quarters.
-    uint128 private constant BOUNTY_DIVISOR = 4;
+    uint112 private constant BOUNTY_DIVISOR = 4;
 
     function challenge(
         State storage s,
@@ -43,7 +53,7 @@ library Disputes {
             claim: claim,
             raisedIn: phase,
             contested: claim == Claim.Availability ? contested : 0,
-            voters: uint16(s.evaluators.order.length),
+            voters: s.sizes[EVALUATORS],
             cast: 0,
             upheld: 0,
             dismissed: 0
@@ -103,8 +113,8 @@ library Disputes {
     }
 
     function _slash(State storage s, uint32 id) private {
-        uint128 amount = s.members[id].stake;
-        uint128 bounty = amount / BOUNTY_DIVISOR;
+        uint112 amount = s.members[id].stake;
+        uint112 bounty = amount / BOUNTY_DIVISOR;
         s.members[id].stake -= bounty;
         s.members[s.dispute.challenger].bounties += bounty;
         emit ITask.Slashed(s.round.number, id, amount, bounty);

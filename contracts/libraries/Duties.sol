@@ -5,6 +5,7 @@ import {ITask} from "../ITask.sol";
 import {Kind, Member, Phase, Round, Score, Standing, State, Step} from "../Types.sol";
 import {Phases} from "./Phases.sol";
 import {Rounds} from "./Rounds.sol";
+import {Scores} from "./Scores.sol";
 
 /// @title What trainers and judges put on chain
 /// @dev `Task` has checked the ticket and the phase. A duty done late still counts until someone
@@ -15,35 +16,34 @@ library Duties {
     function commit(State storage s, uint32 id, bytes32 commitment) internal {
         Round storage round = s.round;
         Member storage member = s.members[id];
+        uint32 number = round.number;
         bool due = round.kind == Kind.Training
-            ? member.stepRound == round.number && member.step == Step.Seated
-            : member.stepRound != round.number && member.trains
-                && member.standing == Standing.Active;
+            ? member.stepRound == number && member.step == Step.Seated
+            : member.stepRound != number && member.trains && member.standing == Standing.Active;
         if (!due) revert ITask.NotDue();
 
-        member.step = Step.Committed;
-        member.stepRound = round.number;
+        (member.step, member.stepRound) = (Step.Committed, number);
         member.submission = commitment;
-        emit ITask.Committed(round.number, id, commitment);
-        if (++round.acted >= round.due) Rounds.closeCommits(s);
+        emit ITask.Committed(number, id, commitment);
+        if (++round.acted >= round.due) Rounds.openReveals(s);
     }
 
     function reveal(State storage s, uint32 id, bytes32 cid, bytes32 salt) internal {
         Round storage round = s.round;
         Member storage member = s.members[id];
-        if (member.stepRound != round.number || member.step != Step.Committed) {
-            revert ITask.NotDue();
-        }
-        bytes32 opened = keccak256(abi.encode(address(this), round.number, msg.sender, cid, salt));
+        uint32 number = round.number;
+        if (member.stepRound != number || member.step != Step.Committed) revert ITask.NotDue();
+        bytes32 opened = keccak256(abi.encode(address(this), number, msg.sender, cid, salt));
         if (opened != member.submission) revert ITask.WrongOpening();
 
-        member.step = Step.Revealed;
-        member.missStreak = 0;
+        (member.step, member.missStreak) = (Step.Revealed, 0);
         member.submission = cid;
         round.seed ^= salt; // the same in any order, so timing a reveal changes nothing
-        round.reveals = keccak256(abi.encode(round.reveals, id, cid, salt));
-        if (round.kind == Kind.Closing && cid != 0) s.reporters.push(id);
-        emit ITask.Revealed(round.number, id, cid, salt);
+        if (round.kind == Kind.Closing && cid != 0) {
+            s.reporters.push(id);
+            round.reveals = keccak256(abi.encode(round.reveals, id, cid));
+        }
+        emit ITask.Revealed(number, id, cid, salt);
         if (++round.acted == round.due) Rounds.closeReveals(s);
     }
 
@@ -51,6 +51,7 @@ library Duties {
         if (keccak256(abi.encode(testSet, salt)) != s.terms.testSeal) revert ITask.WrongOpening();
 
         s.testSet = testSet;
+        s.round.bind(testSet);
         emit ITask.Unsealed(testSet, salt);
         Rounds.openBatch(s);
     }
@@ -69,15 +70,15 @@ library Duties {
         if (scores.length != seats || weights.length != seats) revert ITask.WrongCount(seats);
         if (last && !(s.terms.earlyStop && round.kind == Kind.Training)) revert ITask.CannotStop();
 
+        Scores.write(s, scores);
         for (uint256 i = 0; i < seats; ++i) {
-            s.scores[round.number][s.seats[i]] = scores[i];
             s.weights[i] = weights[i];
         }
         (round.report, round.last) = (report, last);
         s.members[id].missStreak = 0;
         emit ITask.Evaluated(round.number, round.attempt, id, report, scores, weights, last);
-        bytes32 decided = keccak256(abi.encode(report, scores, weights, last));
-        round.enter(Phase.Aggregate, s.terms.judgeTime, decided);
+        // The call's data holds all that was decided, and is cheaper to hash than to encode anew.
+        round.enter(Phase.Aggregate, s.terms.judgeTime, keccak256(msg.data));
     }
 
     function aggregate(State storage s, uint32 id, bytes32 model) internal {

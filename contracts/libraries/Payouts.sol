@@ -16,6 +16,7 @@ import {
     Terms,
     Totals
 } from "../Types.sol";
+import {Scores} from "./Scores.sol";
 
 /// @title Who is owed what
 /// @notice Every share rounds down, and what is left over belongs to the initiator.
@@ -27,22 +28,24 @@ library Payouts {
         uint32 number = s.round.number;
         bool training = s.round.kind == Kind.Training;
         uint256 sum = training ? ledger.positiveScores : ledger.positiveTraces;
-        for (uint256 i = 0; i < s.round.seatCount; ++i) {
+        uint256 seats = s.round.seatCount;
+        for (uint256 i = 0; i < seats; ++i) {
             Member storage member = s.members[s.seats[i]];
-            Score memory score = s.scores[number][s.seats[i]];
+            Score memory score = Scores.ofSeat(s, i);
             if (training) {
-                Totals memory was = member.totals;
-                member.totals = Totals(
-                    was.paid + score.paid, was.first + score.first, was.second + score.second
-                );
-                sum = sum - _positive(was.paid) + _positive(was.paid + score.paid);
+                Totals storage totals = member.totals;
+                int80 was = totals.paid;
+                int80 paid = was + score.paid;
+                (totals.paid, totals.first, totals.second) =
+                    (paid, totals.first + score.first, totals.second + score.second);
+                sum = sum - _positive(was) + _positive(paid);
             } else {
                 member.tracedIn = number;
                 sum += _positive(score.paid);
             }
         }
-        // At most 2^16 members with under 2^79 each.
-        if (training) ledger.positiveScores = uint128(sum);
+        // At most 2^16 rounds of 2^6 seats, with under 2^63 each.
+        if (training) ledger.positiveScores = uint96(sum);
         else ledger.positiveTraces = uint128(sum);
         if (training) ++ledger.finishedRounds;
 

@@ -6,11 +6,16 @@ import {Phase, Round} from "../Types.sol";
 
 /// @title The one way into a phase
 library Phases {
+    /// @notice Makes later tickets depend on this.
+    function bind(Round storage round, bytes32 decided) internal {
+        round.inputs = keccak256(abi.encode(round.inputs, decided));
+    }
+
     /// @param decided What the last phase settled. It makes all earlier tickets stale.
     function enter(Round storage round, Phase phase, uint256 duration, bytes32 decided) internal {
-        round.phase = phase;
-        round.deadline = uint40(block.timestamp + duration);
+        uint40 deadline = uint40(block.timestamp + duration);
+        (round.phase, round.deadline) = (phase, deadline);
         round.inputs = keccak256(abi.encode(round.inputs, phase, decided));
-        emit ITask.PhaseEntered(round.number, round.attempt, phase, round.deadline);
+        emit ITask.PhaseEntered(round.number, round.attempt, phase, deadline);
     }
 }

@@ -4,19 +4,29 @@ pragma solidity 0.8.30;
 import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {ITask} from "../ITask.sol";
-import {Application, Kind, Member, Phase, Pool, Standing, State} from "../Types.sol";
+import {
+    AGGREGATORS,
+    Application,
+    EVALUATORS,
+    Kind,
+    Member,
+    Phase,
+    Standing,
+    State,
+    TRAINERS
+} from "../Types.sol";
 import {Shuffle} from "./Shuffle.sol";
 
 /// @title Who is a member, in what standing and with how much stake
 library Roster {
-    using Shuffle for Pool;
-
     uint256 private constant MAX_NAME_BYTES = 64;
     uint256 private constant MAX_PROOF_LENGTH = 32;
     uint256 private constant FINE_DIVISOR = 100;
     uint256 private constant MISSES_IN_A_ROW = 3;
     // Caps all fines at a quarter of the stake.
     uint256 private constant MISSES_IN_ALL = 25;
+    // Keeps the slot above zero. A submission counts only with its `step`.
+    bytes32 private constant NO_SUBMISSION = bytes32(uint256(1));
 
     function admit(State storage s, Application calldata application, bytes32[] calldata proof)
         public
@@ -38,7 +48,8 @@ library Roster {
         member.name = application.name;
         member.trains = application.trains;
         member.verifies = application.verifies;
-        member.stake = s.terms.stake;
+        member.stake = uint112(s.terms.stake); // `Opening` has checked that it fits
+        if (application.trains) (member.submission, member.totals.prepaid) = (NO_SUBMISSION, true);
         _activate(s, id);
         emit ITask.Joined(id, msg.sender, application);
     }
@@ -72,8 +83,8 @@ library Roster {
     }
 
     /// @notice Ends a judge's term, and lets it go if it asked to leave.
-    function relieve(State storage s, uint32 id) public {
-        if (s.members[id].leaving) _depart(s, id);
+    function relieve(State storage s, uint32 id) internal {
+        if (id != 0 && s.members[id].leaving) _depart(s, id);
     }
 
     function recordMiss(State storage s, uint32 id) public {
@@ -93,7 +104,7 @@ library Roster {
     /// @notice Moves stake to the sink. Whoever keeps less than half is benched, so every active
     /// member has something to lose, and can cover a bond.
     function forfeit(State storage s, uint32 id, uint128 amount) public {
-        s.members[id].stake -= amount;
+        s.members[id].stake -= uint112(amount); // never more than a stake
         s.ledger.forfeits += amount;
         if (2 * uint256(s.members[id].stake) < s.terms.stake) bench(s, id, Standing.Benched);
     }
@@ -109,8 +120,8 @@ library Roster {
         uint256 needed = s.terms.trainers == 0
             ? s.terms.quorum
             : s.terms.trainers + Math.min(2, s.dualCount);
-        return s.activeCount >= s.terms.minMembers && s.evaluators.order.length >= 2
-            && s.trainers.order.length >= needed;
+        return s.activeCount >= s.terms.minMembers && s.sizes[EVALUATORS] >= 2
+            && s.sizes[TRAINERS] >= needed;
     }
 
     function _depart(State storage s, uint32 id) private {
@@ -125,10 +136,10 @@ library Roster {
         member.standing = Standing.Active;
         ++s.activeCount;
         if (member.trains && member.verifies) ++s.dualCount;
-        if (member.trains) s.trainers.add(id);
+        if (member.trains) Shuffle.add(s, TRAINERS, id);
         if (member.verifies) {
-            s.evaluators.add(id);
-            s.aggregators.add(id);
+            Shuffle.add(s, EVALUATORS, id);
+            Shuffle.add(s, AGGREGATORS, id);
         }
     }
 
@@ -139,10 +150,10 @@ library Roster {
         if (!wasActive) return;
         --s.activeCount;
         if (member.trains && member.verifies) --s.dualCount;
-        if (member.trains) s.trainers.remove(id);
+        if (member.trains) Shuffle.remove(s, TRAINERS, id);
         if (member.verifies) {
-            s.evaluators.remove(id);
-            s.aggregators.remove(id);
+            Shuffle.remove(s, EVALUATORS, id);
+            Shuffle.remove(s, AGGREGATORS, id);
         }
     }
 

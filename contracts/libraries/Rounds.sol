@@ -13,12 +13,14 @@ import {
     Round,
     Standing,
     State,
-    Step
+    Step,
+    TRAINERS
 } from "../Types.sol";
 import {Elections} from "./Elections.sol";
 import {Payouts} from "./Payouts.sol";
 import {Phases} from "./Phases.sol";
 import {Roster} from "./Roster.sol";
+import {Scores} from "./Scores.sol";
 
 /// @title What follows each phase, from the first round to the task's end
 library Rounds {
@@ -43,7 +45,10 @@ library Rounds {
         if (phase == Phase.Open) {
             end(s, Ending.NeverStarted);
         } else if (phase == Phase.Commit) {
-            closeCommits(s);
+            _fineThoseAt(s, Step.Seated);
+            if (round.acted > 0) return openReveals(s);
+            round.due = 0;
+            closeReveals(s);
         } else if (phase == Phase.Reveal) {
             closeReveals(s);
         } else if (phase == Phase.Unseal) {
@@ -63,12 +68,10 @@ library Rounds {
         }
     }
 
-    function closeCommits(State storage s) public {
+    function openReveals(State storage s) internal {
         Round storage round = s.round;
-        if (round.acted < round.due) _fineThoseAt(s, Step.Seated);
         (round.due, round.acted) = (round.acted, 0);
-        if (round.due == 0) closeReveals(s);
-        else round.enter(Phase.Reveal, s.terms.revealTime, 0);
+        round.enter(Phase.Reveal, s.terms.revealTime, 0);
     }
 
     function closeReveals(State storage s) public {
@@ -77,14 +80,18 @@ library Rounds {
         round.seed = keccak256(abi.encode(round.seed, round.number));
 
         if (round.kind == Kind.Closing) {
+            round.bind(keccak256(abi.encode(round.seed, round.reveals)));
             if (s.reporters.length == 0) _close(s, Outcome.NoQuorum);
             else if (s.terms.testSeal == 0) openBatch(s);
             else round.enter(Phase.Unseal, s.terms.judgeTime, 0);
             return;
         }
-        _keepSeatsWithUpdates(s);
-        if (round.seatCount >= s.terms.quorum) _openEvaluation(s, false, false);
-        else _close(s, Outcome.NoQuorum);
+        bool allCame = round.acted == round.seatCount;
+        round.bind(_keepSeatsWithUpdates(s, allCame));
+        if (round.seatCount < s.terms.quorum) _close(s, Outcome.NoQuorum);
+        // Only a fine can have benched a judge since its election.
+        else if (allCame) round.enter(Phase.Evaluate, s.terms.judgeTime, 0);
+        else _openEvaluation(s, false, false);
     }
 
     /// @notice Puts the next reporters of the closing round before new judges.
@@ -151,7 +158,7 @@ library Rounds {
         _reset(s.round);
         s.round.kind = Kind.Closing;
         emit ITask.RoundStarted(s.round.number, Kind.Closing, new uint32[](0));
-        _openCommits(s, s.trainers.order.length);
+        _openCommits(s, s.sizes[TRAINERS]);
     }
 
     function _nextBatch(State storage s) private {
@@ -166,7 +173,7 @@ library Rounds {
 
     function _reset(Round storage round) private {
         ++round.number;
-        (round.attempt, round.last) = (1, false);
+        (round.attempt, round.confirmed, round.last) = (1, false, false);
         (round.seatCount, round.contested, round.dropped) = (0, 0, 0);
     }
 
@@ -187,8 +194,7 @@ library Rounds {
             return end(s, Ending.TooFewMembers);
         }
         (round.confirmed, round.last) = (false, false);
-        bytes32 decided = keccak256(abi.encode(round.reveals, round.dropped, s.testSet));
-        round.enter(Phase.Evaluate, s.terms.judgeTime, decided);
+        round.enter(Phase.Evaluate, s.terms.judgeTime, bytes32(uint256(round.dropped)));
     }
 
     function _wasJudge(State storage s, uint32 id) private view returns (bool) {
@@ -201,15 +207,21 @@ library Rounds {
         }
     }
 
-    function _keepSeatsWithUpdates(State storage s) private {
-        uint8 kept = 0;
-        for (uint256 i = 0; i < s.round.seatCount; ++i) {
-            Member storage member = s.members[s.seats[i]];
-            if (member.step == Step.Revealed && member.submission != 0) {
-                s.seats[kept++] = s.seats[i];
-            }
+    /// @return inputs A hash of the seed and the updates, which is what the judges will go by.
+    function _keepSeatsWithUpdates(State storage s, bool allCame) private returns (bytes32 inputs) {
+        inputs = s.round.seed;
+        uint256 seats = s.round.seatCount;
+        uint256 kept = 0;
+        for (uint256 i = 0; i < seats; ++i) {
+            uint32 id = s.seats[i];
+            Member storage member = s.members[id];
+            bytes32 cid = allCame || member.step == Step.Revealed ? member.submission : bytes32(0);
+            if (cid == 0) continue;
+            if (kept != i) s.seats[kept] = id;
+            ++kept;
+            inputs = keccak256(abi.encode(inputs, id, cid));
         }
-        s.round.seatCount = kept;
+        s.round.seatCount = uint8(kept);
     }
 
     function _close(State storage s, Outcome outcome) private {
@@ -231,18 +243,12 @@ library Rounds {
     function _record(State storage s, Outcome outcome) private {
         Round storage round = s.round;
         bool finished = outcome == Outcome.Finished;
-        if (!finished) {
-            for (uint256 i = 0; i < round.seatCount; ++i) {
-                delete s.scores[round.number][s.seats[i]];
-            }
-        }
+        if (!finished) Scores.erase(s);
         bytes32 report = finished ? round.report : bytes32(0);
         emit ITask.RoundClosed(round.number, outcome, round.model, report);
-        uint32[2] memory judges = [round.evaluator, round.aggregator];
+        Roster.relieve(s, round.evaluator);
+        Roster.relieve(s, round.aggregator);
         (round.evaluator, round.aggregator) = (0, 0);
-        for (uint256 i = 0; i < judges.length; ++i) {
-            if (s.members[judges[i]].leaving) Roster.relieve(s, judges[i]);
-        }
     }
 
     /// @dev For a round that cannot be opened.

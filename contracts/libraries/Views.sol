@@ -2,15 +2,28 @@
 pragma solidity 0.8.30;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
-import {Dispute, Ending, Ledger, Member, Phase, Round, Score, State, Step} from "../Types.sol";
+import {
+    Dispute,
+    Ending,
+    EVALUATORS,
+    Ledger,
+    Member,
+    Phase,
+    Round,
+    Score,
+    State,
+    Step,
+    TRAINERS
+} from "../Types.sol";
 import {Payouts} from "./Payouts.sol";
+import {Scores} from "./Scores.sol";
 
 struct Seat {
     uint32 member;
     Step step;
     bytes32 submission;
-    Score score; // the evaluator's, not yet final
-    uint32 weight;
+    Score score; // the evaluator's, not yet final; zero unless it is being checked
+    uint32 weight; // the same
 }
 
 /// @notice The phase, who is due and by when: all that a node needs to choose its next step.
@@ -55,8 +68,8 @@ library Views {
         result.testSet = s.testSet;
         result.memberCount = s.memberCount;
         result.activeCount = s.activeCount;
-        result.trainerCount = s.trainers.order.length;
-        result.verifierCount = s.evaluators.order.length;
+        result.trainerCount = s.sizes[TRAINERS];
+        result.verifierCount = s.sizes[EVALUATORS];
         result.finishedRounds = s.ledger.finishedRounds;
         result.stoppedIn = s.ledger.stoppedIn;
         result.time = block.timestamp;
@@ -81,13 +94,11 @@ library Views {
     function scores(State storage s, uint32 round, uint32 skip)
         public
         view
-        returns (Score[] memory page)
+        returns (Score[] memory)
     {
-        page = new Score[](_pageLength(s, skip));
-        if (round == s.round.number && s.round.phase != Phase.Ended) return page;
-        for (uint32 i = 0; i < page.length; ++i) {
-            page[i] = s.scores[round][skip + i + 1];
-        }
+        uint256 count = _pageLength(s, skip);
+        if (round == s.round.number && s.round.phase != Phase.Ended) return new Score[](count);
+        return Scores.ofMembers(s, round, skip, count);
     }
 
     function books(State storage s) public view returns (Books memory) {
@@ -96,11 +107,14 @@ library Views {
 
     function _seats(State storage s) private view returns (Seat[] memory seats) {
         seats = new Seat[](s.round.seatCount);
+        // At other times the storage holds what an earlier attempt or round left there.
+        bool evaluated = s.round.phase > Phase.Evaluate && s.round.phase < Phase.Ended;
         for (uint256 i = 0; i < seats.length; ++i) {
-            uint32 id = s.seats[i];
-            Member storage member = s.members[id];
-            Score memory score = s.scores[s.round.number][id];
-            seats[i] = Seat(id, member.step, member.submission, score, s.weights[i]);
+            Seat memory seat = seats[i];
+            seat.member = s.seats[i];
+            Member storage member = s.members[seat.member];
+            (seat.step, seat.submission) = (member.step, member.submission);
+            if (evaluated) (seat.score, seat.weight) = (Scores.ofSeat(s, i), s.weights[i]);
         }
     }
 

@@ -18,15 +18,16 @@ DUTIES = {
     "Voted": "dispute",
 }
 
-# Fitted to receipts from tasks of 2 to 8 members. A test holds them to the contracts.
+# Fitted to receipts from tasks of 3 to 12 members. A test holds them to the contracts.
 _CREATE = 540_000
-_JOIN = 370_000
+_JOIN = 335_000
+_START = 165_000
 _WITHDRAW = 110_000
-_FIRST_SCORE = 60_000
-_TRAIN = 120_000
-_JUDGE = 290_000
-_JUDGE_A_SEAT = 47_000
-_DRAW_A_SEAT = 35_000
+_TRAIN = 107_000
+_END_PHASES = 21_000
+_JUDGE = 262_000
+_JUDGE_A_SEAT = 33_000
+_DRAW_A_SEAT = 10_000
 
 
 def estimate_gas(terms: Terms, finished_rounds: int = 0) -> dict[str, int]:
@@ -39,8 +40,9 @@ def estimate_gas(terms: Terms, finished_rounds: int = 0) -> dict[str, int]:
     seated = rounds * seats + terms.closing_round * members
     judged = rounds + terms.post_processing + terms.closing_round
     judging = judged * _JUDGE + seated * _JUDGE_A_SEAT + rounds * terms.trainers * _DRAW_A_SEAT
-    train, verify = seated * _TRAIN // members, judging // members + _FIRST_SCORE
-    once = _WITHDRAW + (0 if finished_rounds else _JOIN)
+    training = seated * _TRAIN + (rounds + terms.closing_round) * _END_PHASES
+    train, verify = training // members, judging // members
+    once = _WITHDRAW + (0 if finished_rounds else _JOIN + _START // members)
     return {
         "sponsor": _CREATE + _WITHDRAW,
         "both": once + train + verify,

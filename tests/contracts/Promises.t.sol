@@ -85,7 +85,7 @@ contract PromisesTest is Fixture {
         confirm();
         vm.assertEq(task.scores(1, 0)[1].paid, 5);
         vm.assertEq(task.scores(2, 1)[0].paid, -2);
-        vm.assertEq(task.scores(2, 1)[0].third, 3);
+        vm.assertEq(task.scores(2, 1)[0].second, 2);
         Totals memory totals = task.accounts(1)[0].member.totals;
         vm.assertTrue(totals.paid == 3 && totals.first == 2 && totals.second == 4);
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from fedmerit.tasks.costs import estimate_gas
+from fedmerit.tasks.costs import estimate_gas, gas_by_phase
 from fedmerit.tasks.withdrawal import withdraw
 
 
@@ -20,5 +20,11 @@ def test_the_estimate_is_near_what_a_task_costs(federation, network, members, tr
             used[receipt["from"]] = used.get(receipt["from"], 0) + int(receipt["gasUsed"], 16)
     mean = sum(used[sender.address.lower()] for sender in senders) / members
     estimate = estimate_gas(f.task.terms)
-    assert estimate["both"] == pytest.approx(mean, rel=0.15)
-    assert estimate["sponsor"] == pytest.approx(used[f.initiator.address.lower()], rel=0.15)
+    assert estimate["both"] == pytest.approx(mean, rel=0.05)
+    assert estimate["sponsor"] == pytest.approx(used[f.initiator.address.lower()], rel=0.05)
+
+    phases = gas_by_phase(f.task)
+    training = (phases["commit"] + phases["reveal"]) / members
+    judging = (phases["evaluate"] + phases["aggregate"] + phases["review"]) / members
+    assert estimate["train"] == pytest.approx(mean - judging, rel=0.05)
+    assert estimate["verify"] == pytest.approx(mean - training, rel=0.05)

@@ -125,9 +125,10 @@ abstract contract Fixture is Parties {
 
     function evaluation() internal view returns (Score[] memory scores, uint32[] memory weights) {
         Seat[] memory seats = status().seats;
+        int64 third = round().kind == Kind.Closing ? int64(3) : int64(0);
         (scores, weights) = (new Score[](seats.length), new uint32[](seats.length));
         for (uint256 i = 0; i < seats.length; ++i) {
-            (scores[i], weights[i]) = (Score(worth[seats[i].member], 1, 2, 3), 7);
+            (scores[i], weights[i]) = (Score(worth[seats[i].member], 1, 2, third), 7);
         }
     }
 

@@ -124,6 +124,7 @@ contract Handler is Players, Census {
         }
         if (round.phase == Phase.Ended) {
             check();
+            _checkScores();
             _empty();
             _create();
             round = task.status().round;
@@ -134,6 +135,18 @@ contract Handler is Players, Census {
         (_inputs, _finished) = (round.inputs, reached["round_finished"]);
         _lieInReview =
             round.phase == Phase.Review && (round.report == WRONG || round.candidate == WRONG);
+    }
+
+    function _checkScores() private view {
+        int256[] memory sums = new int256[](_members);
+        for (uint32 number = 1; number <= terms.rounds; ++number) {
+            Score[] memory scores = task.scores(number, 0);
+            for (uint256 i = 0; i < _members; ++i) sums[i] += scores[i].paid;
+        }
+        Account[] memory accounts = task.accounts(0);
+        for (uint256 i = 0; i < _members; ++i) {
+            vm.assertTrue(sums[i] == accounts[i].member.totals.paid, "rounds add up to the total");
+        }
     }
 
     function _kindOf(uint32 number) private view returns (Kind) {

@@ -172,7 +172,7 @@ abstract contract Players is Parties {
         for (uint256 i = 0; i < count; ++i) {
             int64 score = int64(uint64(draw(2 ** 64)));
             if (!oneIn(4)) score = score % 10 + 3;
-            scores[i] = Score(score, score, score, score);
+            scores[i] = Score(score, score, score, oneIn(8) ? score : int64(0));
         }
     }
 

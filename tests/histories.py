@@ -136,7 +136,7 @@ class History:
             due = [one.id for one in trainers if one.member.standing == Standing.ACTIVE]
         self.openings = {}
         for member in self.present(due):
-            cid = None if self.happens(self.odds.no_update) else CID
+            cid = None if self.happens(self.odds.no_update) else self.cid()
             salt = self.random.randbytes(32)
             self.openings[member] = cid, salt
             commitment = self.task.commitment(at.number, self.members[member], cid, salt)
@@ -156,14 +156,14 @@ class History:
 
     def evaluate(self, status):
         at = status.round
-        scores = [Score(paid=self.random.randint(-(10**9), 2 * 10**9)) for _ in status.seats]
+        scores, weights = self.scores(status), self.weights(status)
         last = self.terms.early_stop and at.kind == Kind.TRAINING and self.happens(self.odds.stop)
-        self.judge(at, at.evaluator, self.task.evaluate(at, CID, scores, [0] * len(scores), last))
+        self.judge(at, at.evaluator, self.task.evaluate(at, self.cid(), scores, weights, last))
 
     def aggregate(self, status):
         at = status.round
         if not self.challenge(at, [Claim.EVALUATION, Claim.AVAILABILITY]):
-            self.judge(at, at.aggregator, self.task.aggregate(at, CID))
+            self.judge(at, at.aggregator, self.task.aggregate(at, self.cid()))
 
     def review(self, status):
         at = status.round
@@ -182,6 +182,15 @@ class History:
                 ballot = leaning if self.happens(0.8) else self.random.choice(list(Ballot))
                 self.act(member, self.task.vote(at, ballot))
         self.time_out(at)
+
+    def cid(self):
+        return CID
+
+    def scores(self, status):
+        return [Score(paid=self.random.randint(-(10**9), 2 * 10**9)) for _ in status.seats]
+
+    def weights(self, status):
+        return [0] * len(status.seats)
 
     def judge(self, at, member, duty):
         if not self.present([member]):
@@ -251,6 +260,7 @@ class History:
         self.send(self.members[member], call)
 
     def send(self, sender, call):
-        fields = {"from": sender, "to": call.to, "data": "0x" + call.data.hex(), "gas": hex(10**7)}
+        fields = {"from": sender, "to": call.to, "data": "0x" + call.data.hex(), "gas": hex(2**24)}
         receipt = self.chain.request("eth_sendTransactionSync", fields)
         assert receipt["status"] == "0x1", receipt
+        return receipt

@@ -1,6 +1,6 @@
 """A round's utilities, measured by workers where several are asked for together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.survey import Survey
@@ -22,12 +22,12 @@ class Utilities(dict[Mix, int | None]):
         self[mix] = self._measure(mix)
         return self[mix]
 
-    def foresee(self, mixes: Iterable[Mix]) -> None:
+    def foresee(self, mixes: Iterable[Mix], is_over: Callable[[], bool] = lambda: False) -> None:
         """Stops at one that is not finite, since the others are then of little use."""
         due = [mix for mix in dict.fromkeys(mixes) if mix not in self]
         for mix, utility in self._workers.map(self._measure, due):
             self[mix] = utility
-            if utility is None:
+            if utility is None or is_over():
                 return
 
 

@@ -50,6 +50,9 @@ class Examination(ABC, Generic[R]):
     def ruling_of(self, report: R, cid: str) -> Ruling:
         """What belongs on chain with this report."""
 
+    def anticipate(self, is_over: Callable[[], bool]) -> None:
+        """Do what part of a check needs no report, until `is_over`."""
+
     def check(self, ruling: Ruling, sample: int | None = None) -> Finding:
         """Is the evaluation right? With `sample`, only that many measurements are repeated."""
         if (ruling, sample) not in self._findings:

@@ -1,8 +1,10 @@
 """What examining any round of one task takes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 from fedmerit.documents.report import Report
 from fedmerit.documents.rows import Rows, joined
@@ -58,6 +60,12 @@ class Desk:
         if self.spec.pool is None or report is None:
             return self.validation
         return self.pooled(self.timed_store().document(Report, report).pool)
+
+    def hurried(self) -> Self:
+        """For work that is optional, and must leave nearly all of a phase to what is not."""
+        hurried = copy(self)
+        hurried.store = self.store.within(self.spec.deadlines.judge / 128)
+        return hurried
 
     def timed_store(self, waves: int = 1) -> Reader:
         """Reports, model, rows and updates may all time out, and some of the phase is left."""

@@ -1,5 +1,6 @@
 """Examining a training round."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from fedmerit.examination.auditions import read_audition
 from fedmerit.examination.base import Examination, score_of
 from fedmerit.examination.case import Ruling
 from fedmerit.examination.pooling import compare_pools
+from fedmerit.protocol.anticipation import Anticipated, anticipate
 from fedmerit.protocol.checking import check_report
 from fedmerit.protocol.comparison import gravest
 from fedmerit.protocol.derivation import screened
@@ -26,12 +28,24 @@ from fedmerit.store import Reader
 
 class TrainingExamination(Examination[Report]):
     report_type = Report
+    _anticipated: tuple[tuple[str, ...], Anticipated] | None = None
+    """With the pool on which it was measured."""
 
     def evaluate(self) -> Report:
         desk = self._desk
         validation = desk.pooled(self._pool)
         report = evaluate_round(desk.spec, validation, self._complete, desk.device, desk.workers)
         return report.model_copy(update={"pool": self._pool})
+
+    def anticipate(self, is_over: Callable[[], bool]) -> None:
+        """Apart from this examination, since what is missing now may turn up for the check."""
+        desk = self._desk.hurried()
+        early = TrainingExamination(desk, self.case)
+        inputs, pool = early._with_past, early._pool
+        found = anticipate(desk.spec, desk.pooled(pool), inputs, desk.device, desk.workers, is_over)
+        self._anticipated = pool, found
+        if not any(isinstance(update, LeftOut) for update in early._updates):
+            self._base, self._updates = early._base, early._updates
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
         weights = tuple(entry.weight for entry in report.entries)
@@ -47,10 +61,11 @@ class TrainingExamination(Examination[Report]):
         if set(report.pool) <= set(self._pool) and not any(
             finding.verdict == Verdict.WRONG for finding in findings
         ):
-            validation = desk.pooled(report.pool)
+            validation, ahead = desk.pooled(report.pool), self._anticipated
+            known = ahead[1] if ahead and ahead[0] == report.pool else None
             findings.append(
                 check_report(
-                    desk.spec, validation, inputs, report, sample, desk.device, desk.workers
+                    desk.spec, validation, inputs, report, sample, desk.device, desk.workers, known
                 )
             )
         return gravest(findings)

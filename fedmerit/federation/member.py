@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from eth_account import Account
 from eth_typing import ChecksumAddress
+from threadpoolctl import threadpool_limits
 
 from fedmerit.chain.connection import Chain
 from fedmerit.chain.sender import Sender
@@ -49,6 +50,7 @@ def serve(job: MemberJob) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     log_to_stderr(logging.WARNING, member=job.name)
     torch.set_num_threads(job.threads)
+    threadpool_limits(job.threads, "blas")
     chain = Chain(job.rpc)
     task, sender = Task(chain, job.task), Sender(chain, Account.from_key(job.key))
     try:

@@ -1,6 +1,8 @@
 """A verifier's duties: evaluate, aggregate, review, watch and vote."""
 
 import logging
+import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 _WAITS_IN_A_REVIEW = 5
 _WAITS_FOR_AUDITIONS = 2
 _SHORTEST_WAIT_SECONDS = 2.0
+_LOOK_SECONDS = 1.0
 _WITHHELD = "the task is private, so the reason is only in the challenger's log"
 
 
@@ -52,6 +55,20 @@ class Judge:
                 log.warning("Round %d: left out member %d: %s", at.number, entry.member, reason)
         ruling = examination.ruling_of(report, self._membership.store.publish(report))
         return self._task.evaluate(at, ruling.report, ruling.scores, ruling.weights, ruling.last)
+
+    def anticipate(self, status: Status) -> None:
+        """The aggregator measures beside the evaluator, so that its check has little left to do."""
+        looked_at, has_moved_on = time.monotonic(), False
+
+        def is_over() -> bool:
+            nonlocal looked_at, has_moved_on
+            if not has_moved_on and time.monotonic() > looked_at + _LOOK_SECONDS:
+                has_moved_on = self._task.status().round.inputs != status.round.inputs
+                looked_at = time.monotonic()
+            return has_moved_on
+
+        with suppress(FedmeritError):  # the check will meet it too, and knows what follows from it
+            self._examine(status).anticipate(is_over)
 
     def aggregate(self, status: Status) -> Call:
         log.info("Round %d: checking the evaluation, then aggregating.", status.round.number)

@@ -156,6 +156,8 @@ class Node:
                 return self._trainer.reveal(at, me)
             case Phase.EVALUATE if me.id == at.evaluator:
                 return self._judge.evaluate(status)
+            case Phase.EVALUATE if me.id == at.aggregator:
+                self._judge.anticipate(status)
             case Phase.AGGREGATE if me.id == at.aggregator:
                 return self._judge.aggregate(status)
             case Phase.AGGREGATE if watches:

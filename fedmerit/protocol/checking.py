@@ -23,6 +23,7 @@ from fedmerit.evaluator.rule import Mix
 from fedmerit.evaluator.shapley import members_of
 from fedmerit.evaluator.survey import Survey
 from fedmerit.evaluator.utilities import Utilities
+from fedmerit.protocol.anticipation import Anticipated
 from fedmerit.protocol.arithmetic import expect_arithmetic, geometry_as_reported
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
 from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
@@ -52,6 +53,7 @@ def check_report(
     sample: int | None = None,
     device: str = "cpu",
     workers: Workers = HERE,
+    anticipated: Anticipated | None = None,
 ) -> Finding:
     """With `sample`, only that many table lines are measured, which is too few to sign on."""
     contents = screened(inputs)
@@ -66,7 +68,10 @@ def check_report(
         survey = Survey(plan, validation, mixer, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)
-        claims = _in_doubt(Utilities(survey, workers), derived.new_model, claims)
+        utilities = Utilities(survey, workers)
+        if anticipated and anticipated.members == members:
+            utilities.update(anticipated.utilities)
+        claims = _in_doubt(utilities, derived.new_model, claims)
         findings += _check_measurements(survey, derived.new_model, members, claims)
         findings += _check_auditions(survey.meter, inputs, report)
     except MismatchError as mismatch:

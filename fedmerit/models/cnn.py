@@ -31,18 +31,26 @@ def cnn(plan: Plan) -> nn.Module:
 
 
 def streamlined_cnn(network: nn.Module, order: torch.memory_format) -> Callable[[Tensor], Tensor]:
-    conv1, pool1, _, conv2, pool2, _, grid, _, output = network.children()
+    conv1, _, _, conv2, _, _, grid, _, output = network.children()
     convolutions = [
-        (conv.get_parameter("weight").to(memory_format=order), conv.get_parameter("bias"), pool)
-        for conv, pool in ((conv1, pool1), (conv2, pool2))
+        (conv.get_parameter("weight").to(memory_format=order), conv.get_parameter("bias"))
+        for conv in (conv1, conv2)
     ]
 
     def run(x: Tensor) -> Tensor:
-        for weight, bias, pool in convolutions:
-            x = pool(functional.conv2d(x, weight, bias, padding=1)).relu_()
+        for weight, bias in convolutions:
+            x = _pooled(functional.conv2d(x, weight, bias, padding=1)).relu_()
         if max(x.shape[2:]) > _MAX_GRID:
             x = grid(x)
         logits: Tensor = output(x.flatten(1))
         return logits
 
     return run
+
+
+def _pooled(x: Tensor) -> Tensor:
+    """Torch's own pooling also notes where each maximum was, which only training needs."""
+    if x.shape[2] % 2 or x.shape[3] % 2:
+        return functional.max_pool2d(x, 2, ceil_mode=True)
+    rows = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
+    return torch.maximum(rows[..., ::2], rows[..., 1::2])

@@ -50,6 +50,8 @@ class View(NamedTuple):
     """Its hash, since a reorganisation can replace a block and keep the height."""
     settled: bool
     """Whether the phase began long enough ago to be acted on."""
+    now: int
+    """The chain's time."""
 
 
 class Node:
@@ -111,16 +113,17 @@ class Node:
         status, me = task.status(height), task.account(self._membership.sender.address, height)
         earlier = max(height - self._confirmations, task.created_in)
         settled = earlier == height or task.status(earlier).round.inputs == status.round.inputs
-        settled = settled or task.chain.now() >= _confirmed_by(status, task.terms)
+        now = task.chain.now()
+        settled = settled or now >= _confirmed_by(status, task.terms)
         self._metrics.saw(status, me)
-        return View(status, me, head["hash"], settled)
+        return View(status, me, head["hash"], settled, now)
 
     def act(self, view: View) -> bool:
         """Do the duty that is due, and say whether that took a transaction."""
         at = view.status.round
         # A duty that called for no transaction is not done again at every block.
         situation = (at.inputs, at.confirmed, view.me)
-        if not view.settled or situation == self._idle_in or self._task.chain.now() >= at.expiry:
+        if not view.settled or situation == self._idle_in or view.now >= at.expiry:
             return False
         started = time.monotonic()
         call = self._duty(view.status, view.me)
@@ -172,7 +175,7 @@ class Node:
 
     def _wait(self, view: View) -> None:
         """Until there is a new block, looking less often the longer it takes."""
-        status, me, block, settled = view
+        status, me, block, settled, now = view
         chain = self._task.chain
         started = time.monotonic()
         next_look = 0.0
@@ -184,11 +187,12 @@ class Node:
             if waited >= _LOOK_AGAIN_SECONDS and not settled:
                 return
             if waited >= next_look:
+                now = chain.now() if next_look else now
                 next_look = waited + _LOOK_AGAIN_SECONDS
                 # Members take turns at being first, so that they do not all pay for one advance.
                 turn = (me.id + status.round.number) % min(status.member_count, 4)
                 live = status.round.phase != Phase.ENDED
-                if live and chain.now() >= status.round.advances_at + turn:
+                if live and now >= status.round.advances_at + turn:
                     self._membership.sender.send(self._task.advance(status.round))
                     return
             if time.monotonic() >= self._waiting_since + _QUIET_SECONDS:

@@ -5,8 +5,9 @@ Needs --data with mnist_10k.npz and cifar10_train_1.npz.
 
 from benchmarks.coalitions import coalition_speeds
 from benchmarks.harness import arguments, report
+from benchmarks.overhead import chain_over_simulate, round_over_flower
 
-PARTS = [coalition_speeds]
+PARTS = [coalition_speeds, chain_over_simulate, round_over_flower]
 
 
 def main():

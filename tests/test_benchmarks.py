@@ -7,7 +7,16 @@ import pytest
 
 import benchmarks
 
-SUPPORT = {"coalitions", "harness", "judging", "peers", "shapley_peers"}
+SUPPORT = {
+    "coalitions",
+    "flower_peer",
+    "mnist_task",
+    "overhead",
+    "harness",
+    "judging",
+    "peers",
+    "shapley_peers",
+}
 NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - SUPPORT)
 
 

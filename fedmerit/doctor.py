@@ -127,7 +127,8 @@ class _Doctor:
         if len(silent) == len(peers):
             raise FedmeritError(
                 f"None of the invite's peers answers: {', '.join(silent)}. Let this machine dial "
-                "out to that address, and ask the sponsor whether `fedmerit ipfs up --listen` runs."
+                "out to that address, and ask the initiator whether `fedmerit ipfs up --listen` "
+                "runs."
             )
         return f"{len(peers) - len(silent)} of the invite's {len(peers)} peer(s) answer."
 
@@ -136,12 +137,12 @@ class _Doctor:
         self._fetch(
             self._task.terms.spec,
             "the task's spec",
-            "Use an invite, or `--ipfs` with a Kubo that the sponsor's is connected to.",
+            "Use an invite, or `--ipfs` with a Kubo that the initiator's is connected to.",
         )
         claims = [event["application"]["claims"] for event in self._task.events("Joined")]
         if not claims or claims[-1] == ZERO:
             return "IPFS delivers the task's spec."
-        advice = "Ask the sponsor to keep `fedmerit task host` running."
+        advice = "Ask the initiator to keep `fedmerit task host` running."
         self._fetch(cid_from_digest(claims[-1]), "the newest member's claims", advice)
         return "IPFS delivers the task's spec, and the newest member's claims."
 

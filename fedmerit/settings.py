@@ -190,7 +190,7 @@ class Settings(ExitStack):
         elif own.swarm and not own.key_file.exists():
             problem = f"{file} is another swarm's key" if file else "its key is not here"
             raise InputError(
-                f"The invite is for a private swarm, and {problem}. Ask the sponsor for the key, "
+                f"The invite is for a private swarm, and {problem}. Ask the initiator for the key, "
                 "and name its file with --swarm-key."
             )
         return own
@@ -310,7 +310,7 @@ def require_our_code(task: Task) -> None:
 
     if problem := code_problem(task):
         raise FedmeritError(
-            f"Do not use this task: {problem}. Ask the sponsor which version of fedmerit made it."
+            f"Do not use this task: {problem}. Ask the initiator which version of fedmerit made it."
         )
 
 

@@ -1,60 +1,25 @@
-"""`data check`, and the options that give map files."""
+"""`data check`."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fedmerit.cli import options
+from fedmerit.cli.maps import map_option
 from fedmerit.cli.output import print_json
 from fedmerit.cli.settings import Settings, with_settings
-from fedmerit.errors import InputError
 from fedmerit.terminal import printable
 
 if TYPE_CHECKING:
-    from fedmerit.documents.site_map import SiteMap
     from fedmerit.documents.spec import Plan
 
 
 _WIDTH = 100
-
-
-map_option = click.option(
-    "--map",
-    "map_file",
-    type=options.INPUT,
-    metavar="FILE",
-    help="A site.toml that renames your columns and values, and converts units.",
-)
-maps_option = click.option(
-    "--map",
-    "maps",
-    type=(options.INPUT, options.INPUT),
-    multiple=True,
-    metavar="FILE MAP",
-    help="Read that member's file through a site.toml. May be repeated.",
-)
-
-
-def maps_of(files: Sequence[Path], pairs: Sequence[tuple[Path, Path]]) -> dict[Path, SiteMap]:
-    """One for each file, from what `maps_option` gives."""
-    from fedmerit.documents.site_map import SiteMap
-
-    members, paths = [file.resolve() for file in files], {}
-    for file, path in pairs:
-        if file.resolve() not in members:
-            raise InputError(
-                f"--map names {file}, which is not one of the members' files. Give the file, and "
-                "then its map: --map b.csv site.toml"
-            )
-        if file.resolve() in paths:
-            raise InputError(f"--map names {file} twice. Put all its changes in one map file.")
-        paths[file.resolve()] = path
-    return {file: SiteMap.read(paths.get(file.resolve())) for file in files}
 
 
 @click.group()

@@ -9,8 +9,8 @@ import click
 
 from fedmerit.cli import options
 from fedmerit.cli.dashboard import watched_stage
-from fedmerit.cli.data import maps_of, maps_option
 from fedmerit.cli.explain import print_explanation
+from fedmerit.cli.maps import maps_of, maps_option
 from fedmerit.cli.output import print_json, print_pay, rounded
 
 _DEMO_RULES = 10

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.data import map_option
+from fedmerit.cli.maps import map_option
 from fedmerit.cli.output import print_csv, print_fields, print_json
 from fedmerit.cli.settings import Settings, with_settings
 
@@ -73,7 +73,7 @@ def predict(
     from fedmerit.data.folder import list_images
     from fedmerit.tasks.prediction import load_model
 
-    predictions = load_model(folder, model_file, map_file).predict(file)
+    predictions = load_model(folder, model_file=model_file, map=map_file).predict(file)
     images = list(list_images(file).images) if file.is_dir() else None
     if as_json:
         print_json({"predictions": predictions} | ({"files": images} if images else {}))

@@ -1,4 +1,4 @@
-"""`key`, `balance`, `fund`, `contributions` and `withdraw`."""
+"""`balance`, `fund`, `contributions` and `withdraw`."""
 
 import logging
 from decimal import Decimal
@@ -8,56 +8,12 @@ from click.core import ParameterSource
 
 from fedmerit.cli import options
 from fedmerit.cli.output import flattened, print_csv, print_fields, print_json, print_pay, rounded
-from fedmerit.cli.settings import Settings, password, with_settings
+from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.errors import FedmeritError
-from fedmerit.settings import unlocked
 
 log = logging.getLogger(__name__)
 
 _WEI = 10**18
-
-
-@click.group()
-def key() -> None:
-    """Make and show signing keys."""
-
-
-@key.command()
-@click.argument("name", default="default")
-@click.option("--no-password", is_flag=True, help="Leave the key unprotected, as for a devnet.")
-@options.as_json
-def new(name: str, no_password: bool, as_json: bool) -> None:
-    """Make a key, and print its address. FEDMERIT_PASSWORD can give the password."""
-    from fedmerit.chain.keys import key_path, new_key, require_unused
-
-    require_unused(name)  # before a password is typed twice
-    address = new_key(name, "" if no_password else password("New password", repeat=True)).address
-    log.info("Saved in %s. Back it up: stakes and rewards are paid only to it.", key_path(name))
-    _print_address(address, as_json)
-
-
-@key.command()
-@click.argument("name", required=False)
-@options.as_json
-@with_settings("key")
-def address(settings: Settings, name: str | None, as_json: bool) -> None:
-    """Print a key's address."""
-    _print_address(settings.address(name), as_json)
-
-
-@key.command()
-@click.argument("name", required=False)
-@options.as_json
-@with_settings("key")
-def card(settings: Settings, name: str | None, as_json: bool) -> None:
-    """Print the line by which a private task lists a key. It holds no secret."""
-    from fedmerit.chain.cards import card_of
-
-    line = card_of(unlocked(name or settings.require("key")))
-    if as_json:
-        print_json({"card": line})
-    else:
-        click.echo(line)
 
 
 @click.command()
@@ -73,13 +29,15 @@ def balance(settings: Settings, who: str | None, as_json: bool) -> None:
 @click.argument("who", metavar="ADDRESS")
 @click.option("--tokens", type=options.AMOUNT, default="10000", show_default=True, help="To send.")
 @click.option(
-    "--gas",
+    "--coins",
     type=options.AMOUNT,
-    help="Of the chain's coin, to send.  [default: 1 on a dev chain, else 0]",
+    help="Of the chain's coin, which pays for gas.  [default: 1 on a dev chain, else 0]",
 )
 @options.as_json
 @with_settings("key", "rpc", "token")
-def fund(settings: Settings, who: str, tokens: Decimal, gas: Decimal | None, as_json: bool) -> None:
+def fund(
+    settings: Settings, who: str, tokens: Decimal, coins: Decimal | None, as_json: bool
+) -> None:
     """Send tokens and gas money to an address or a key: from the devnet's faucet, or --key."""
     from fedmerit.chain.sender import Call
 
@@ -87,10 +45,10 @@ def fund(settings: Settings, who: str, tokens: Decimal, gas: Decimal | None, as_
     # FEDMERIT_KEY is the user's own key, which is likely the very one that lacks funds.
     chosen = click.get_current_context().get_parameter_source("key") == ParameterSource.COMMANDLINE
     sender = settings.sender(None if chosen else settings.get("faucet"))
-    wei = int((Decimal(settings.chain.is_dev) if gas is None else gas) * _WEI)
+    wei = int((Decimal(settings.chain.is_dev) if coins is None else coins) * _WEI)
     if wei > (held := settings.chain.gas_balance(sender.address)):
         raise FedmeritError(
-            f"{sender.address} has only {_coins(held)} of the chain's coin. Lower --gas."
+            f"{sender.address} has only {_coins(held)} of the chain's coin. Lower --coins."
         )
     if tokens:
         token.transfer(sender, to, token.units(tokens))
@@ -134,7 +92,7 @@ def contributions(
 
 @click.command()
 @options.task_address
-@click.option("--for", "who", metavar="ADDRESS", help="Pay the gas for another's withdrawal.")
+@click.option("--account", "who", metavar="ADDRESS", help="Pay the gas for another's withdrawal.")
 @options.as_json
 @with_settings("key", "rpc")
 def withdraw(settings: Settings, address: str, who: str | None, as_json: bool) -> None:
@@ -152,17 +110,10 @@ def withdraw(settings: Settings, address: str, who: str | None, as_json: bool) -
     print_fields({"address": owner, "withdrawn": task.token.text(paid)}, as_json)
 
 
-def _print_address(address: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"address": address})
-    else:
-        click.echo(address)
-
-
 def _print_balance(settings: Settings, who: str | None, as_json: bool) -> None:
     owner, token = settings.address(who), settings.token()
-    gas = _coins(settings.chain.gas_balance(owner))
-    fields = {"address": owner, "tokens": token.text(token.balance(owner)), "gas": gas}
+    coins = _coins(settings.chain.gas_balance(owner))
+    fields = {"address": owner, "tokens": token.text(token.balance(owner)), "coins": coins}
     print_fields(fields, as_json)
 
 
@@ -170,4 +121,4 @@ def _coins(wei: int) -> str:
     return f"{Decimal(wei) / _WEI:f}"
 
 
-COMMANDS = (key, balance, fund, contributions, withdraw)
+COMMANDS = (balance, fund, contributions, withdraw)

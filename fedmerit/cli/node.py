@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.data import map_option
 from fedmerit.cli.listening import Listening
+from fedmerit.cli.maps import map_option
 from fedmerit.cli.settings import Settings, with_settings
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,12 @@ def node() -> None:
     show_default=True,
     help="How much of each report to check when you are not a judge.",
 )
-@click.option("--provenance", default="", metavar="TEXT", help="Where the rows are from. Public.")
+@click.option(
+    "--provenance",
+    default="",
+    metavar="TEXT",
+    help="Where the rows are from. All who can read the task see it.",
+)
 @click.option(
     "--activations/--no-activations",
     default=True,

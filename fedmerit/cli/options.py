@@ -65,7 +65,11 @@ model_file = click.option(
     help="Your copy of a custom model's Python file. It is run, so read it first.",
 )
 export_to = click.option(
-    "--out", type=OUTPUT, metavar="DIR", help="Save the final model, a bundle and a FactSheet here."
+    "-o",
+    "--out",
+    type=OUTPUT,
+    metavar="DIR",
+    help="Save the final model, a bundle and a FactSheet here.",
 )
 confirmations = click.option(
     "--confirmations",

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.data import maps_of, maps_option
+from fedmerit.cli.maps import maps_of, maps_option
 from fedmerit.cli.output import print_json, print_pay, rounded
 
 
@@ -21,7 +21,7 @@ from fedmerit.cli.output import print_json, print_pay, rounded
     "scale, or your own as file.py:function. May be repeated.",
 )
 @options.rounds
-@click.option("--out", type=options.OUTPUT, metavar="DIR", help="Save the final model here.")
+@click.option("-o", "--out", type=options.OUTPUT, metavar="DIR", help="Save the final model here.")
 @options.device
 @options.dask
 @options.as_json

@@ -1,6 +1,5 @@
 """`study`."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ import click
 
 from fedmerit.cli import options
 from fedmerit.cli.output import print_json, print_table
-from fedmerit.documents.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +21,7 @@ log = logging.getLogger(__name__)
     help="The folder of the data files.  [default: the study file's]",
 )
 @click.option(
+    "-o",
     "--out",
     type=options.OUTPUT,
     metavar="DIR",
@@ -47,18 +46,12 @@ def study(
 
     design, out = Study.read(study_file), out or Path(f"{study_file.stem}-results")
     workers = options.workers(device, dask)
-    from fedmerit.simulation.study.plots import draw_plots
     from fedmerit.simulation.study.running import run_study
+    from fedmerit.simulation.study.saving import save_results
     from fedmerit.simulation.study.tables import tables_of
 
     tables = tables_of(design, run_study(design, data or study_file.parent, out, device, workers))
-    for name, rows in tables.items():
-        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, list(rows[0]), (list(row.values()) for row in rows))
-    (out / "results.json").write_text(
-        json.dumps({"study": design.model_dump(mode="json")} | tables)
-    )
-    draw_plots(design.name, tables, out)
+    save_results(design, tables, out)
     if as_json:
         print_json({"name": design.name, "folder": str(out), "summary": tables["summary"]})
     else:

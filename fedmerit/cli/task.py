@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from fedmerit.cli import options
-from fedmerit.cli.data import map_option
+from fedmerit.cli.hosting import host, invite
+from fedmerit.cli.maps import map_option
 from fedmerit.cli.output import print_fields, print_json, print_table
 from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.errors import FedmeritError
@@ -294,5 +295,8 @@ def leave(settings: Settings, address: str) -> None:
     log.info("You are out of later rounds. Let your node run until it exits, for any duty left.")
     log.info("Next: fedmerit withdraw %s --key %s", left.address, settings.require("key"))
 
+
+task.add_command(invite)
+task.add_command(host)
 
 COMMANDS = (task,)

@@ -15,7 +15,7 @@ from fedmerit.errors import InputError, MalformedError
 MAX_INVITE_BYTES = 2**16
 MAX_PEERS = 16
 
-_ASK = "Ask the sponsor for the file that `task invite` writes."
+_ASK = "Ask the initiator for the file that `task invite` writes."
 
 # No /unix, /dnsaddr or relay: an invite names a host and a port, where a reader can see them.
 PEER = re.compile(

@@ -31,7 +31,7 @@ _DRAW_A_SEAT = 10_000
 
 
 def estimate_gas(terms: Terms, finished_rounds: int = 0) -> dict[str, int]:
-    """The mean for the sponsor and for a member of each `--role`, with no dispute or early stop.
+    """The mean for the initiator and for a member of each `--role`, with no dispute or early stop.
 
     It assumes that the task fills, and that all other members train and verify.
     """
@@ -44,7 +44,7 @@ def estimate_gas(terms: Terms, finished_rounds: int = 0) -> dict[str, int]:
     train, verify = training // members, judging // members
     once = _WITHDRAW + (0 if finished_rounds else _JOIN + _START // members)
     return {
-        "sponsor": _CREATE + _WITHDRAW,
+        "initiator": _CREATE + _WITHDRAW,
         "both": once + train + verify,
         "train": once + train,
         "verify": once + verify,
@@ -59,14 +59,14 @@ def priced_estimate(task: Task) -> dict[str, Any]:
 
 
 def describe_estimate(estimate: dict[str, Any]) -> str:
-    sponsor, both, train, verify = (
+    initiator, both, train, verify = (
         f"{estimate[role]['gas'] / 1e6:.2f} million ({estimate[role]['coins']:.2g})"
-        for role in ("sponsor", "both", "train", "verify")
+        for role in ("initiator", "both", "train", "verify")
     )
     return (
-        f"Estimated gas, with the chain's coin at its present price in brackets: {sponsor} for the "
-        f"sponsor, and {both} for each member; {train} if it only trains, and {verify} if it only "
-        "verifies."
+        f"Estimated gas, with the chain's coin at its present price in brackets: {initiator} for "
+        f"the initiator, and {both} for each member; {train} if it only trains, and {verify} if it "
+        "only verifies."
     )
 
 

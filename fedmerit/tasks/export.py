@@ -43,7 +43,7 @@ def export_model(task: Task, store: Store, folder: Path) -> ExportedModel:
 
 
 def export_onnx(folder: Path, model_file: Path | None) -> Path:
-    model = load_model(folder, model_file)
+    model = load_model(folder, model_file=model_file)
     write_onnx(model.spec, model.tensors, folder / ONNX_FILE)
     return folder / ONNX_FILE
 

@@ -24,18 +24,18 @@ Data = str | Path | pd.DataFrame
 
 
 def load_model(
-    folder: str | Path, model_file: str | Path | None = None, map_file: str | Path | None = None
+    folder: str | Path, *, model_file: str | Path | None = None, map: str | Path | None = None
 ) -> "TrainedModel":
     """The model that `model export` wrote. A custom one needs your copy of its Python file.
 
-    With `map_file`, it reads all data through that site.toml.
+    With `map`, it reads all data through that site.toml.
     """
     folder = Path(folder)
     spec = ExportedModel.read(folder).spec
     admit(spec, None if model_file is None else Path(model_file))
     with reading_export(folder):
         tensors = tensors_from_bytes((folder / WEIGHTS_FILE).read_bytes(), layout(spec))
-    return TrainedModel(spec, tensors, SiteMap.read(None if map_file is None else Path(map_file)))
+    return TrainedModel(spec, tensors, SiteMap.read(None if map is None else Path(map)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

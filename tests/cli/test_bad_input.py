@@ -15,7 +15,7 @@ def task(sponsor):
     for name in ("no_tokens", "no_gas"):
         sponsor.ok("key", "new", name, "--no-password")
     sponsor.ok("fund", "no_tokens", "--tokens", 0)
-    sponsor.ok("fund", "no_gas", "--gas", 0)
+    sponsor.ok("fund", "no_gas", "--coins", 0)
     return sponsor.create_task()
 
 
@@ -101,4 +101,4 @@ def test_a_federation_of_one_is_refused(sponsor):
 
 
 def test_a_gift_that_the_faucet_cannot_cover_sends_nothing(sponsor):
-    assert "--gas" in sponsor.refused(1, "fund", "member1", "--gas", "1e9")
+    assert "--coins" in sponsor.refused(1, "fund", "member1", "--coins", "1e9")

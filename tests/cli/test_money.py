@@ -18,7 +18,7 @@ def test_a_key_with_a_password_signs_only_with_it(sponsor):
     assert "already exists" in sponsor.refused(2, "key", "new", "locked")
 
     sponsor.ok("fund", address, "--tokens", 7)
-    give = ("fund", "member8", "--key", "locked", "--tokens", "2.5", "--gas", 0)
+    give = ("fund", "member8", "--key", "locked", "--tokens", "2.5", "--coins", 0)
     assert "does not open" in sponsor.refused(2, *give, FEDMERIT_PASSWORD="barley")
     sponsor.ok(*give, FEDMERIT_PASSWORD="sesame")
     assert sponsor.json("balance", "locked")["tokens"] == "4.5"
@@ -26,10 +26,10 @@ def test_a_key_with_a_password_signs_only_with_it(sponsor):
 
 def test_the_faucet_funds_the_key_that_the_environment_names(sponsor):
     address = sponsor.json("key", "new", "mine", "--no-password")["address"]
-    assert sponsor.json("balance", address) == {"address": address, "tokens": "0", "gas": "0"}
+    assert sponsor.json("balance", address) == {"address": address, "tokens": "0", "coins": "0"}
     sponsor.ok("fund", address, FEDMERIT_KEY="mine")
     held = sponsor.json("balance", FEDMERIT_KEY="mine")
-    assert held == {"address": address, "tokens": "10000", "gas": "1"}
+    assert held == {"address": address, "tokens": "10000", "coins": "1"}
 
 
 def test_a_bare_chain_is_usable_after_deploy(newcomer, user, endpoints):

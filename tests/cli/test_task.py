@@ -28,7 +28,7 @@ def test_cancelling_gives_everything_back(sponsor, join):
     assert "initiator" in sponsor.refused(1, "task", "cancel", task, "--key", "member1")
 
     sponsor.ok("task", "cancel", task)
-    assert sponsor.json("withdraw", task, "--for", "member1")["withdrawn"] == "1000"
+    assert sponsor.json("withdraw", task, "--account", "member1")["withdrawn"] == "1000"
     assert (tokens(sponsor, "initiator"), tokens(sponsor, "member1")) == before
     (row,) = [line for line in sponsor.ok("task", "list").out.splitlines() if task in line]
     assert "cancelled" in row

@@ -111,6 +111,6 @@ def test_profiles_and_another_chain(reader):
 
     new_key, deploy = commands(blocks(ROOT / "docs/running.md", "sh")[1])
     reader.ok(*new_key, "--no-password")
-    reader.ok("fund", "sponsor")
+    reader.ok("fund", "deployer")
     words = {"URL": devnet["rpc"], "ADDRESS": devnet["token"]}
     assert reader.json(*(words.get(word, word) for word in deploy))["token"] == devnet["token"]

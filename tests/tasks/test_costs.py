@@ -21,7 +21,7 @@ def test_the_estimate_is_near_what_a_task_costs(federation, network, members, tr
     mean = sum(used[sender.address.lower()] for sender in senders) / members
     estimate = estimate_gas(f.task.terms)
     assert estimate["both"] == pytest.approx(mean, rel=0.05)
-    assert estimate["sponsor"] == pytest.approx(used[f.initiator.address.lower()], rel=0.05)
+    assert estimate["initiator"] == pytest.approx(used[f.initiator.address.lower()], rel=0.05)
 
     phases = gas_by_phase(f.task)
     training = (phases["commit"] + phases["reveal"]) / members

@@ -67,7 +67,7 @@ def test_a_frame_is_predicted_as_its_file_is(exported, frame, tmp_path):
 
 def run_onnx(folder, frame, model_file=None):
     session = onnxruntime.InferenceSession(export_onnx(folder, model_file))
-    model = fedmerit.load_model(folder, model_file)
+    model = fedmerit.load_model(folder, model_file=model_file)
     data = json.loads(session.get_modelmeta().custom_metadata_map["fedmerit.data"])
     assert data["label"] == model.spec.data.label
     (outputs,), (one,) = (

@@ -41,7 +41,7 @@ from fedmerit.trainer import train
 from tests.federating import Federation
 
 # The width of both hidden layers, the rounds, and the numbers of trainers to compare.
-SIZES = {"10m": (3162, 2, (5, 15)), "100m": (10_000, 1, (2, 5))}
+SIZES = {"10m": (3162, 2, (5, 10)), "100m": (10_000, 1, (2, 5))}
 SETTINGS = {
     "model.kind": "mlp",
     "scoring.evaluations": 65,

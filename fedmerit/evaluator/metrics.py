@@ -40,7 +40,8 @@ class _MeanLoss:
     """The utility is its negative."""
 
     def __init__(self, losses: NDArray[np.float64], weights: NDArray[np.float64] | None) -> None:
-        self.utility = -round(float(np.average(losses, weights=weights)) * SCORE_ONE)
+        mean = losses.sum() / len(losses) if weights is None else np.average(losses, None, weights)
+        self.utility = -round(float(mean) * SCORE_ONE)
 
     def distance(self, claim: int) -> float:
         return loss_distance(self.utility, claim)

@@ -47,7 +47,7 @@ class Survey:
         """Those of `mixer.model(mix)`, but for rounding."""
         if predictor := self._predictor(mix.game):
             shares = {one: weight / WEIGHT_ONE for one, weight in self.mixer.weights(mix).items()}
-            outputs = predictor.logits(shares)
+            outputs = predictor.logits(shares, fixed=mix.game != "average")
             # One step may overflow although the model does not.
             if self.meter.gauge.accepts(outputs):
                 return outputs

@@ -5,6 +5,7 @@ trainer, and a coalition adds up those results, along with the weights of the la
 """
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedmerit.models.dense import layer_names, shifted_features
 from fedmerit.models.devices import as_tensor, forbid_tf32
 
 _MAX_VALUES = 2**26
+_GROUP = 3
 _INPUTS_PER_TERM = 4
 """Adding up one more result takes about as long as multiplying by this many more inputs."""
 
@@ -28,10 +30,11 @@ def is_worth_summing(plan: Plan, like: Tensors, rows: int, trainers: int) -> boo
     first, *later = (like[f"{name}.weight"] for name in layer_names(plan))
     later_weights = sum(weights.size for weights in later)
     widest = max(len(weights) for weights in (first, *later))
+    kept = 2 + trainers + trainers * (2**_GROUP - 1) / _GROUP
     return (
         first.shape[1] >= _INPUTS_PER_TERM * trainers
         and first.size >= later_weights
-        and (trainers + 2) * (rows * widest + later_weights) <= _MAX_VALUES
+        and kept * (rows * widest + later_weights) <= _MAX_VALUES
     )
 
 
@@ -58,17 +61,26 @@ class SummedPredictor:
             step = {name: as_tensor(end[name]).to(device) - origin[name] for name in origin}
             self._steps[key] = _flat(self._parts(step))
             let_go(end.values())
+        self._group_sums: dict[tuple[tuple[int, float], ...], torch.Tensor] = {}
         self._sum = torch.empty_like(self._start)
         pieces = torch.split(self._sum, [part.numel() for part in parts.values()])
         self._summed = {
             name: piece.view(parts[name].shape) for name, piece in zip(parts, pieces, strict=True)
         }
 
-    def logits(self, shares: Mapping[int, float]) -> NDArray[Any]:
-        """An empty step changes no bit of them."""
+    def logits(self, shares: Mapping[int, float], fixed: bool) -> NDArray[Any]:
+        """An empty step changes no bit of them.
+
+        If each key's share is `fixed` from call to call, sums over a few neighbours are kept.
+        """
+        if fixed:
+            groups = groupby(shares.items(), lambda item: item[0] // _GROUP)
+            terms = [(self._group_sum(tuple(group)), 1.0) for _, group in groups]
+        else:
+            terms = [(self._steps[key], share) for key, share in shares.items()]
         total = self._start
-        for key, share in shares.items():
-            total = torch.add(total, self._steps[key], alpha=share, out=self._sum)
+        for term, share in terms:
+            total = torch.add(total, term, alpha=share, out=self._sum)
         if not shares:
             self._sum.copy_(total)
         values = self._summed[self._first]
@@ -77,6 +89,13 @@ class SummedPredictor:
         if "output.by_group" in self._summed:
             values += self._summed["output.by_group"] @ self._x[self._shifted]
         return np.transpose(values.to("cpu", copy=True).numpy())
+
+    def _group_sum(self, group: tuple[tuple[int, float], ...]) -> torch.Tensor:
+        if group not in self._group_sums:
+            key, share = group[-1]
+            term = self._steps[key] * share
+            self._group_sums[group] = term.add_(self._group_sum(group[:-1])) if group[1:] else term
+        return self._group_sums[group]
 
     def _parts(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """With the first layer's results in place of its tensors."""

@@ -31,7 +31,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         lcov = Path(folder) / "lcov.info"
         run = forge(
-            "coverage", "--report=lcov", f"--report-file={lcov}", "--no-match-coverage=^tests/"
+            "coverage",
+            "--report=lcov",
+            f"--report-file={lcov}",
+            "--no-match-coverage=^(tests|node_modules)/",  # forge counts the latter if it is a link
         )
         if run.returncode:
             sys.exit(f"forge could not measure the coverage:\n{run.stdout}{run.stderr}")

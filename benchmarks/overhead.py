@@ -32,7 +32,7 @@ MODELS = {"cnn": {}, "mlp": {"model.hidden": [128]}}
 """The first is what `task init` chooses for MNIST."""
 
 
-def chain_over_simulate(options, rounds=4):
+def chain_over_simulate(options, rounds=3):
     """Every file is repeated until a simulated round is long enough."""
     copies = 1
     while True:
@@ -47,7 +47,7 @@ def chain_over_simulate(options, rounds=4):
         return {"chain_over_simulate": round(chained / simulated, 2), "chain": case}
 
 
-def round_over_flower(options, rounds=7):
+def round_over_flower(options, rounds=5):
     cases = {}
     for kind, changes in MODELS.items():
         with tempfile.TemporaryDirectory() as name:

@@ -25,7 +25,7 @@ from fedmerit.tasks.drafting import write_task_file
 
 MEGA, GIGA = 10**6, 10**9
 NODE_ROUNDS = 3
-SIMULATED_ROUNDS, DRAWN = 400, 5
+SIMULATED_ROUNDS, DRAWN = 200, 5
 
 
 def node_memory(options):

@@ -22,7 +22,7 @@ from fedmerit.protocol.comparison import gravest
 from fedmerit.protocol.derivation import screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Submission, Verdict
-from fedmerit.protocol.public import needs_previous, public_files
+from fedmerit.protocol.public import lacking_in, needs_previous, public_files
 from fedmerit.store import Reader
 
 
@@ -44,8 +44,9 @@ class TrainingExamination(Examination[Report]):
         inputs, pool = early._with_past, early._pool
         found = anticipate(desk.spec, desk.pooled(pool), inputs, desk.device, desk.workers, is_over)
         self._anticipated = pool, found
-        if not any(isinstance(update, LeftOut) for update in early._updates):
-            self._base, self._updates = early._base, early._updates
+        left_out = any(isinstance(update, LeftOut) for update in early._updates)
+        if not left_out and not lacking_in(desk.spec, inputs):
+            self._base, self._updates, self._with_past = early._base, early._updates, inputs
 
     def ruling_of(self, report: Report, cid: str) -> Ruling:
         weights = tuple(entry.weight for entry in report.entries)

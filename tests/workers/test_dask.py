@@ -52,12 +52,12 @@ def test_work_is_sent_once_and_outlives_a_killed_worker_and_then_the_cluster(tmp
         assert work.killed in processes
         assert "Going on without the Dask worker at" in caplog.text
 
-        results = workers.map(work, range(1000))
+        results = workers.map(work, range(5000))
         found = dict([next(results)])
         doomed.close()
         found.update(results)
-    assert [found[number][0] for number in range(1000)] == [n**2 for n in range(1000)]
-    assert found[999][1] == os.getpid()
+    assert [found[number][0] for number in range(5000)] == [n**2 for n in range(5000)]
+    assert found[4999][1] == os.getpid()
     assert "No worker is left" in caplog.text
 
 

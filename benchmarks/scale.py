@@ -24,7 +24,7 @@ from fedmerit.tasks.creation import Draft
 from fedmerit.tasks.drafting import write_task_file
 
 MEGA, GIGA = 10**6, 10**9
-NODE_ROUNDS = 3
+NODE_ROUNDS = 2
 SIMULATED_ROUNDS, DRAWN = 200, 5
 
 

@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import contextmanager
 from statistics import median
+from unittest.mock import patch
 
 import httpx
 import psutil
@@ -61,8 +62,31 @@ class MadeUp(History):
             self.fund(address, self.task, self.terms.stake)
             self.send(address, self.task.join(application, []))
 
+    def commit(self, status):
+        with self.one_block(status.round):
+            super().commit(status)
+
+    def reveal(self, status):
+        with self.one_block(status.round):
+            super().reveal(status)
+
     def time_out(self, at):
-        """Nobody is ever late, so it need not look."""
+        """Nobody is ever late."""
+
+    @contextmanager
+    def one_block(self, at):
+        """Anvil goes through all of its state for each block, which is most of the cost here."""
+
+        def queue(sender, call):
+            fields = {"from": sender, "to": call.to, "data": "0x" + call.data.hex()}
+            self.chain.request("eth_sendTransaction", fields | {"gas": hex(10**7)})
+
+        self.chain.request("evm_setAutomine", False)
+        with patch.object(self, "send", queue):
+            yield
+        self.chain.request("evm_mine")
+        self.chain.request("evm_setAutomine", True)
+        assert self.task.status().round.phase != at.phase
 
     def evaluate(self, status):
         at, share = status.round, WEIGHT_ONE // TRAINERS

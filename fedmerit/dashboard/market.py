@@ -26,12 +26,16 @@ def market(tasks: Sequence[Row]) -> Market:
         open=[task for task in tasks if task["state"] == "open"],
         running=[task for task in tasks if task["state"] == "running"],
         finished=[
-            task | {"yardstick": number, "rivals": len(group) - 1, "is_best": at == 0}
+            task | {"yardstick": number, "rivals": len(group) - 1, "is_best": _beats(task, group)}
             for number, group in enumerate(alike.values(), 1)
-            for at, task in enumerate(sorted(group, key=_error))
+            for task in sorted(group, key=_error)
         ],
         without_model=[task for task in ended if not task["finished_rounds"]],
     )
+
+
+def _beats(task: Row, group: Sequence[Row]) -> bool:
+    return all(other is task or _error(task) < _error(other) for other in group)
 
 
 def _error(task: Row) -> float:

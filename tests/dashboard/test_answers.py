@@ -63,6 +63,19 @@ def test_a_shapley_value_follows_from_the_coalitions_that_are_shown(site, stormy
             assert one["gain"] == pytest.approx(one["without"] - one["with"])
 
 
+def test_a_sampled_round_shows_its_estimate_and_the_coalitions_that_were_measured(site, make):
+    f = make(7, {"rounds.count": 1, "scoring.evaluations": 65})
+    f.play()
+    report, path = f.report(1), f"{home(f)}/members/7/rounds/1"
+    game = site.settled(path)["game"]
+    assert game["shapley_value"] == report.method.values[6] / 1e9
+    measured = {one.coalition for one in report.table if one.game == "plain"}
+    lacking = [mask - 64 not in measured for mask in measured if mask & 64]
+    assert sorted(one["gain"] is None for one in game["coalitions"]) == sorted(lacking)
+    assert any(lacking)
+    assert "not measured" in site.get(path).text
+
+
 def test_a_dispute_has_its_votes_and_a_missed_duty_its_fine(site, stormy):
     (dispute,) = site.settled(f"{home(stormy)}/disputes")
     assert (dispute["member"], dispute["reason"]) == (stormy.heckler, REASON)

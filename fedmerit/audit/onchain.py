@@ -70,14 +70,18 @@ class OnChain:
 
 
 def distinct_names(accounts: dict[int, Account]) -> dict[int, str]:
-    """With a part of the address where two members share a name."""
-    members = {number: account.member for number, account in accounts.items()}
-    counts = Counter(member.name for member in members.values())
+    """As a page shows them, with a part of the address where two members' names are the same."""
+    shown = {
+        number: " ".join(account.member.name.split()) or f"member {number}"
+        for number, account in accounts.items()
+    }
+    counts = Counter(shown.values())
+    addresses = {number: account.member.account for number, account in accounts.items()}
     names = {
-        number: one.name if counts[one.name] == 1 else f"{one.name} ({one.account[:10]})"
-        for number, one in members.items()
+        number: name if counts[name] == 1 else f"{name} ({addresses[number][:10]})"
+        for number, name in shown.items()
     }
     if len(set(names.values())) == len(names):
         return names
     # Someone has copied even that part.
-    return {number: f"{one.name} ({one.account})" for number, one in members.items()}
+    return {number: f"{name} ({addresses[number]})" for number, name in shown.items()}

@@ -66,8 +66,8 @@ TABLES = {
 def tasks() -> Response:
     rows = [row | (row["about"] or {}) | row["measures"] for row in all_tasks()]
     columns = (
-        "task name state model label validation finished_rounds rounds active_members "
-        f"most_members budget stake token {_MEASURES}"
+        "task name state model_kind label validation finished_rounds rounds active_members "
+        f"max_members budget stake token {_MEASURES}"
     )
     return _csv("tasks", columns, rows)
 

@@ -114,9 +114,7 @@ def audit(task: str) -> str:
 
 
 def _page(look: Look, view: str, **values: Any) -> str:
-    task = progress.progress(look)
-    given = look.record.names.items()
-    names = {member: name if name.strip() else f"member {member}" for member, name in given}
+    task, names = progress.progress(look), look.record.names
     return render(f"{view}.html", task=task, names=names, base=f"/tasks/{task['task']}", **values)
 
 

@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from fedmerit.terminal import printable
 
-# A sign before a plain word or number, as in -1 or +ve, cannot call anything.
-_FORMULA = re.compile(r"\s*([=@]|[+-].*[^\w .%+-])", re.DOTALL)
+# A sign before a lone number or word, as in the labels -1 and +ve, names no cell and calls nothing.
+_FORMULA = re.compile(r"\s*([=@]|[+-](?!([0-9.]+(e[+-]?[0-9]+)?%?|[^\W\d]*)\Z))")
 # Controls and direction overrides. A label keeps its no-break spaces and joiners.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fedmerit.chain.contract import Event
 from fedmerit.documents.factsheet import FactSheet
-from fedmerit.index.later import Later, Start
+from fedmerit.index.later import Later, Threads
 from fedmerit.index.library import Library
 from fedmerit.index.record import Record
 
@@ -20,7 +20,7 @@ class Gas(NamedTuple):
 
 
 class Extras:
-    def __init__(self, latest: Callable[[], Record], library: Library, auditor: Start) -> None:
+    def __init__(self, latest: Callable[[], Record], library: Library, auditor: Threads) -> None:
         self._latest, self._library = latest, library
         self._receipts: list[tuple[Event, int]] = []
         self.gas = Later(self._gas)

@@ -12,14 +12,13 @@ from fedmerit.chain.connection import Chain
 from fedmerit.chain.factory import Factory
 from fedmerit.index import listing
 from fedmerit.index.extras import Extras
-from fedmerit.index.later import Later, Workers
-from fedmerit.index.library import Library
+from fedmerit.index.later import Later, Threads
+from fedmerit.index.library import MOST_FOLLOWED, Library
 from fedmerit.index.look import Look
 from fedmerit.index.notices import Notices
 from fedmerit.index.record import Record, Recorder
 from fedmerit.ipfs.kubo import Kubo
 
-MOST_FOLLOWED = 16
 _FRESH_SECONDS = 0.5
 
 
@@ -34,9 +33,8 @@ class Index:
         key: ReadingKey | None = None,
     ) -> None:
         """Neither endpoint needs to answer yet."""
-        self.chain = chain
         self._factory = Later(lambda: Factory.at(chain, factory))
-        self._library, self._auditor = Library(ipfs, key), Workers(1)
+        self._library, self._auditor = Library(ipfs, key), Threads(1)
         self._listing: Later[listing.Listing] | None = None
         self._followed = lru_cache(MOST_FOLLOWED)(self._follow)
         self._lock = threading.Lock()

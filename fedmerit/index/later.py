@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from math import inf
-from queue import LifoQueue
 from typing import Generic, Self, TypeVar
 
 from fedmerit.errors import FedmeritError, MalformedError, PrivateError, UnavailableError
@@ -13,36 +13,37 @@ from fedmerit.errors import FedmeritError, MalformedError, PrivateError, Unavail
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Start = Callable[[Callable[[], None]], None]
+Job = Callable[[], None]
 
 _RETRY_SECONDS = 1.0
 _SEARCH_AGAIN_SECONDS = 15.0
 
 
-def in_thread(job: Callable[[], None]) -> None:
-    # Not an executor's thread: the interpreter would wait for that after Ctrl-C.
-    threading.Thread(target=job, daemon=True).start()
-
-
-class Workers:
-    """A few threads that take the newest job first, since that is the one being waited for."""
+class Threads:
+    """They take the newest job first, since that is the one being waited for, and retries last."""
 
     def __init__(self, count: int) -> None:
-        self._jobs: LifoQueue[Callable[[], None] | None] = LifoQueue()
-        self._count = count
+        self._jobs: deque[Job | None] = deque()
+        self._waiting, self._count = threading.Semaphore(0), count
         for _ in range(count):
-            in_thread(self._serve)
+            _in_thread(self._serve)
 
-    def __call__(self, job: Callable[[], None]) -> None:
-        self._jobs.put(job)
+    def add(self, job: Job | None, is_retry: bool = False) -> None:
+        (self._jobs.appendleft if is_retry else self._jobs.append)(job)
+        self._waiting.release()
 
     def close(self) -> None:
         for _ in range(self._count):
-            self._jobs.put(None)
+            self.add(None)
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
+        while self._waiting.acquire() and (job := self._jobs.pop()):
             job()
+
+
+def _in_thread(job: Job) -> None:
+    # Not an executor's thread: the interpreter would wait for that after Ctrl-C.
+    threading.Thread(target=job, daemon=True).start()
 
 
 class Later(Generic[T]):
@@ -51,7 +52,7 @@ class Later(Generic[T]):
     def __init__(
         self,
         work: Callable[[], T],
-        start: Start = in_thread,
+        threads: Threads | None = None,
         fresh_for: float = inf,
         rest: float = 0,
     ) -> None:
@@ -59,7 +60,7 @@ class Later(Generic[T]):
         self.value: T | None = None
         """Outlasts a later failure."""
         self.problem: FedmeritError | None = None
-        self._work, self._start, self._fresh_for, self._rest = work, start, fresh_for, rest
+        self._work, self._threads, self._fresh_for, self._rest = work, threads, fresh_for, rest
         self._lock, self._idle = threading.Lock(), threading.Event()
         self._idle.set()
         self._version: object = None
@@ -73,7 +74,10 @@ class Later(Generic[T]):
             if is_stale and now >= self._rested_at and self._idle.is_set():
                 self._version, self._asked_at = version, now
                 self._idle.clear()
-                self._start(self._run)
+                if self._threads:
+                    self._threads.add(self._run, is_retry=self.problem is not None)
+                else:
+                    _in_thread(self._run)
         return self
 
     def wait(self, seconds: float) -> Self:

@@ -11,13 +11,15 @@ from fedmerit.documents.post_report import PostReport
 from fedmerit.documents.report import Report
 from fedmerit.documents.spec import Spec
 from fedmerit.errors import FedmeritError, UnreachableError
-from fedmerit.index.later import Later, Workers
+from fedmerit.index.later import Later, Threads
 from fedmerit.index.notices import Notices
 from fedmerit.ipfs.kubo import Kubo
 from fedmerit.store import Store
 
 T = TypeVar("T")
+_Shelf = dict[tuple[object, ...], Later[Any]]
 
+MOST_FOLLOWED = 16
 _FETCHES_AT_ONCE = 4
 _FETCH_SECONDS = 10.0
 _CHECKED_FOR_SECONDS = 1.0
@@ -40,13 +42,15 @@ class Library:
         self.key = key
         self._connect = connect
         self._ipfs = Later(self._checked, fresh_for=_CHECKED_FOR_SECONDS)
-        self._workers = Workers(_FETCHES_AT_ONCE)
-        self._kept: dict[tuple[object, ...], Later[Any]] = {}
+        self._threads = Threads(_FETCHES_AT_ONCE)
+        self._specs: _Shelf = {}
+        self._latest: dict[str, _Shelf] = {}
+        self._digests: Callable[[str], _Shelf] = lru_cache(MOST_FOLLOWED)(lambda _address: {})
         self._whole = lru_cache(_WHOLE_REPORTS_KEPT)(self._whole_report)
         self.store_of = lru_cache(_STORES_KEPT)(self._opened)
 
     def close(self) -> None:
-        self._workers.close()
+        self._threads.close()
 
     def check(self, notices: Notices) -> None:
         notices.take(self._ipfs.ask(), "IPFS", "ipfs_away")
@@ -57,30 +61,38 @@ class Library:
         return self._ipfs.value
 
     def about(self, task: Task) -> Later[dict[str, Any]]:
-        key = (task.address, task.terms.spec)
-        return self._once(key, lambda: _about(self.store_of(task).spec(task.terms.spec)))
+        def read() -> dict[str, Any]:
+            return _about(self.store_of(task).spec(task.terms.spec))
+
+        return self._once(self._specs, (task.address, task.terms.spec), read)
 
     def digest(self, task: Task, kind: Kind, cid: str) -> Later[Digest]:
-        """Of a training or post-processing round."""
+        """Of a training or post-processing round. Kept for the tasks that were last looked at."""
+        key = (task.terms.spec, kind, cid)
+        return self._once(self._digests(task.address), key, lambda: self._digest(task, kind, cid))
 
-        def read() -> Digest:
-            if kind == Kind.POST_PROCESSING:
-                return Digest(self.store_of(task).document(PostReport, cid).after, {})
-            report = self.store_of(task).document(Report, cid)
-            reasons = {one.member: one.left_out.reason for one in report.entries if one.left_out}
-            return Digest(report.measures, reasons)
+    def latest_digest(self, task: Task, kind: Kind, cid: str) -> Later[Digest]:
+        """The same, of which one is kept for every task."""
+        key, shelf = (task.terms.spec, kind, cid), self._latest.get(task.address, {})
+        if key not in shelf:
+            shelf = self._latest[task.address] = {}
+        return self._once(shelf, key, lambda: self._digest(task, kind, cid))
 
-        return self._once((task.address, task.terms.spec, kind, cid), read)
+    def _digest(self, task: Task, kind: Kind, cid: str) -> Digest:
+        if kind == Kind.POST_PROCESSING:
+            return Digest(self.store_of(task).document(PostReport, cid).after, {})
+        report = self.store_of(task).document(Report, cid)
+        reasons = {one.member: one.left_out.reason for one in report.entries if one.left_out}
+        return Digest(report.measures, reasons)
 
     def report(self, task: Task, cid: str) -> Later[Report]:
         return self.asked(self._whole(task, cid))
 
     def _whole_report(self, task: Task, cid: str) -> Later[Report]:
-        return Later(lambda: self.store_of(task).document(Report, cid), self._workers)
+        return Later(lambda: self.store_of(task).document(Report, cid), self._threads)
 
-    def _once(self, key: tuple[object, ...], read: Callable[[], T]) -> Later[T]:
-        later = self._kept.get(key) or self._kept.setdefault(key, Later(read, self._workers))
-        return self.asked(later)
+    def _once(self, shelf: _Shelf, key: tuple[object, ...], read: Callable[[], T]) -> Later[T]:
+        return self.asked(shelf.get(key) or shelf.setdefault(key, Later(read, self._threads)))
 
     def asked(self, later: Later[T], version: object = None) -> Later[T]:
         """Work that needs IPFS is not started while that is away."""
@@ -101,7 +113,7 @@ class Library:
 def _about(spec: Spec) -> dict[str, Any]:
     return {
         "name": spec.name,
-        "model": spec.model.kind,
+        "model_kind": spec.model.kind,
         "label": spec.data.label,
         "classes": len(spec.data.classes),
         "inputs": "images" if spec.data.image else "table",

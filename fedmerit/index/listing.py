@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.factory import Factory
-from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import ZERO, Kind, Phase, Status
 from fedmerit.documents.measures import headline
 from fedmerit.index.blocks import Block, Clock, Marks
 from fedmerit.index.library import Library
 from fedmerit.index.notices import Notices
-from fedmerit.tasks.summary import overview
+from fedmerit.tasks.quality import latest_report
+from fedmerit.tasks.summary import overview, token_problem
 
 
 @dataclass(frozen=True)
@@ -57,24 +56,18 @@ class Lister:
 
 
 def _entry(task: Task, head: Block) -> Entry | None:
-    """Anyone can create a task, so one with a broken token must not hide the others."""
-    status = task.status(head.number)
-    try:
-        overview(task, status)
-    except (RevertedError, RefusedError):
+    if token_problem(task):
         return None
-    if status.round.phase == Phase.ENDED and (cid := task.post_processing_report()):
-        return Entry(task, status, (Kind.POST_PROCESSING, cid))
-    last = status.round.last_report
-    return Entry(task, status, (Kind.TRAINING, last) if last else None)
+    status = task.status(head.number)
+    return Entry(task, status, latest_report(task, status))
 
 
 def tasks(listing: Listing, library: Library, notices: Notices) -> list[dict[str, Any]]:
     """What cannot be read of one task is said in its row, and is no notice for the whole list."""
     library.check(notices)
     asked = [
-        (library.about(entry.task), entry.report and library.digest(entry.task, *entry.report))
-        for entry in listing.entries
+        (library.about(one.task), one.report and library.latest_digest(one.task, *one.report))
+        for one in listing.entries
     ]
     rows = []
     for entry, (spec, report) in zip(listing.entries, asked, strict=True):
@@ -96,7 +89,7 @@ def described(
     return overview(task, status) | {
         "about": about,
         "token": task.terms.token,
-        "members": status.member_count,
+        "joined_members": status.member_count,
         "allow_list": task.terms.allow_list != ZERO,
         "seconds_left": clock.seconds_until(status.round.advances_at) if is_live else None,
     }

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from fedmerit.chain.connection import RefusedError
 from fedmerit.chain.factory import Factory
 from fedmerit.chain.reverts import RevertedError
 from fedmerit.chain.task import Task
@@ -13,14 +14,23 @@ log = logging.getLogger(__name__)
 
 
 def overviews(factory: Factory) -> list[dict[str, Any]]:
-    """Anyone can create a task, so one with a broken token must not hide the others."""
     rows = []
     for task in factory.tasks():
-        try:
+        if problem := token_problem(task):
+            log.warning("Left out %s, whose token cannot be read: %s", task.address, problem)
+        else:
             rows.append(overview(task, task.status()))
-        except RevertedError as error:
-            log.warning("Left out %s, whose token cannot be read: %s", task.address, error)
     return rows
+
+
+def token_problem(task: Task) -> str | None:
+    """Anyone can create a task, so one with a broken token must not hide the others."""
+    token = task.token
+    try:
+        token.text(0)
+    except (RevertedError, RefusedError) as error:
+        return str(error)
+    return None
 
 
 def overview(task: Task, status: Status) -> dict[str, Any]:
@@ -31,7 +41,7 @@ def overview(task: Task, status: Status) -> dict[str, Any]:
         "finished_rounds": status.finished_rounds,
         "rounds": terms.rounds,
         "active_members": status.active_count,
-        "most_members": terms.max_members,
+        "max_members": terms.max_members,
         "budget": task.token.text(terms.budget),
         "stake": task.token.text(terms.stake),
     }

@@ -79,7 +79,7 @@ def test_a_flag_can_make_room_for_the_trainers_that_the_file_asks_for(sponsor):
     file = sponsor.edit_task_file("drawn.toml", trainers=2)
     assert "needs 4 members" in sponsor.refused(2, "task", "create", file)
     task = sponsor.create_task("--members", 4, file=file)
-    assert sponsor.json("task", "status", task)["most_members"] == 4
+    assert sponsor.json("task", "status", task)["max_members"] == 4
 
 
 def test_a_challenge_by_hand_needs_a_result_to_challenge(sponsor):

@@ -8,6 +8,7 @@ from eth_account import Account
 
 from fedmerit.chain.cards import ReadingKey
 from fedmerit.chain.deployment import deploy_token
+from fedmerit.tasks.summary import overviews
 from tests.dashboard.visiting import home
 from tests.federating import Federation
 from tests.proxy import relayed
@@ -63,6 +64,7 @@ def test_a_task_whose_token_never_answers_hides_no_other(served, market, stormy,
         listed = {row["task"] for row in site.settled("/tasks")}
         assert (stormy.task.address in listed, broken.task.address in listed) == (True, False)
         assert site.settled(home(broken), "unreadable") is None
+    assert {row["task"] for row in overviews(market.factory)} == listed
 
 
 def test_it_says_when_the_chain_is_away_and_recovers(served, market, stormy):

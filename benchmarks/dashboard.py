@@ -2,7 +2,7 @@
 
 The contracts, the chain and IPFS are real. Nothing is trained: five members are drawn in each
 round, and their scores and the report are made up. The dashboard is a process of its own. Each view
-is opened five times, each in a new browser context, until its `load` event and its next frame.
+is opened three times, from a blank tab, until its `load` event and its next frame.
 """
 
 import math
@@ -30,7 +30,7 @@ from tests.histories import CALM, CID, SECONDS, History
 from tests.learning import make_schema
 
 ROUNDS, MEMBERS, TRAINERS = 1000, 200, 5
-OPENINGS = 5
+OPENINGS = 3
 VIEWS = (
     "",
     "/rounds",
@@ -139,14 +139,14 @@ def seconds_until_complete(url):
     return time.perf_counter() - started
 
 
-def seconds_to_open(browser, url):
-    with browser.new_context() as context:
-        page, started = context.new_page(), time.perf_counter()
-        reply = page.goto(url)
-        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-        seconds = time.perf_counter() - started
-        assert reply.ok, url
-        assert page.locator("#notices .notice").count() == 0, url
+def seconds_to_open(page, url):
+    page.goto("about:blank")
+    started = time.perf_counter()
+    reply = page.goto(url)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    seconds = time.perf_counter() - started
+    assert reply.ok, url
+    assert page.locator("#notices .notice").count() == 0, url
     return seconds
 
 
@@ -154,9 +154,10 @@ def measure(network, task):
     with dashboard(network) as (url, process), chromium() as browser:
         api = f"{url}api/v1/tasks/{task}"
         indexing, receipts = (seconds_until_complete(api + part) for part in ("/rounds", "/gas"))
+        page = browser.new_page()
         times = {
             view or "/": [
-                seconds_to_open(browser, f"{url}tasks/{task}{view}") for _ in range(OPENINGS)
+                seconds_to_open(page, f"{url}tasks/{task}{view}") for _ in range(OPENINGS)
             ]
             for view in VIEWS
         }

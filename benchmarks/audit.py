@@ -55,6 +55,7 @@ def main():
     with temporary_daemons() as endpoints, tempfile.TemporaryDirectory() as name:
         network = provision(endpoints, Account.create())
         federation = Federation(network, Path(name), MEMBERS, {"rounds.count": SIZES[-1]})
+        audit(endpoints, federation.task, Path(name))  # so that no timed one meets a cold cache
         for rounds in SIZES:
             play_until(federation, rounds)
             audits[rounds] = audit(endpoints, federation.task, Path(name))

@@ -8,6 +8,7 @@ from loky import ProcessPoolExecutor
 
 from fedmerit.errors import InputError
 from fedmerit.workers import HERE, local
+from fedmerit.workers.base import OnGpu
 from fedmerit.workers.choice import workers_for
 from tests.chores import Squares, processes_that_square
 
@@ -29,7 +30,7 @@ def test_a_short_job_starts_no_process(tmp_path):
 
 
 def test_one_core_or_a_gpu_gets_no_help(monkeypatch):
-    assert workers_for("cuda") is HERE
+    assert isinstance(workers_for("cuda"), OnGpu)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert workers_for("cpu") is HERE
 

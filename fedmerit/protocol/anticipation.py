@@ -7,13 +7,12 @@ from typing import NamedTuple
 from fedmerit.documents.report import Entry, LeftOut
 from fedmerit.documents.rows import Rows
 from fedmerit.documents.spec import Plan
-from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.evaluator.survey import Survey
 from fedmerit.evaluator.utilities import Utilities
-from fedmerit.protocol.derivation import derive, geometry_of, screened
+from fedmerit.protocol.derivation import derive, geometry_of, mixer_of, screened
 from fedmerit.protocol.inputs import RoundInputs
-from fedmerit.protocol.public import lacking_in, public_models, what_is_public
+from fedmerit.protocol.public import lacking_in, what_is_public
 from fedmerit.workers import Workers
 
 
@@ -41,9 +40,8 @@ def anticipate(
         if not isinstance(content, LeftOut):
             seats.append(Entry(member=submission.member, update=submission.cid))
             updates.append(content)
-    geometry, public = geometry_of(plan, inputs.base, updates), public_models(plan, inputs)
-    scored = dict(enumerate(updates))
-    mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
+    geometry = geometry_of(plan, inputs.base, updates)
+    mixer = mixer_of(plan, inputs, dict(enumerate(updates)), geometry)
     utilities = Utilities(Survey(plan, validation, mixer, device), workers)
 
     def foresee(mixes: Iterable[Mix]) -> None:

@@ -26,10 +26,10 @@ from fedmerit.evaluator.utilities import Utilities
 from fedmerit.protocol.anticipation import Anticipated
 from fedmerit.protocol.arithmetic import expect_arithmetic, geometry_as_reported
 from fedmerit.protocol.comparison import MismatchError, compare_inclusion, expect, gravest
-from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, screened
+from fedmerit.protocol.derivation import Derived, Geometry, geometry_of, mixer_of, screened
 from fedmerit.protocol.evaluation import evaluate_round
 from fedmerit.protocol.inputs import Finding, RoundInputs, Verdict
-from fedmerit.protocol.public import lacking_in, public_models
+from fedmerit.protocol.public import lacking_in
 from fedmerit.workers import HERE, Workers
 
 # In tolerances. Each threshold leaves a gap to the next, so that what one honest judge signs no
@@ -63,8 +63,7 @@ def check_report(
         findings += _check_lacking(report.lacking, lacking_in(plan, inputs))
         updates, geometry = _updates_as_reported(plan, inputs, report, contents)
         derived = expect_arithmetic(plan, report, inputs.previous, inputs.totals, geometry)
-        public = public_models(plan, inputs)
-        mixer = Mixer(inputs.base, updates, geometry.clips, geometry.scales, plan.fusion, public)
+        mixer = mixer_of(plan, inputs, updates, geometry)
         survey = Survey(plan, validation, mixer, device)
         members = [entry.member for entry in report.entries if entry.left_out is None]
         claims = _claims(plan, report, derived, mixer, sample)

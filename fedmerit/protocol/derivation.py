@@ -9,10 +9,12 @@ from fedmerit.aggregator.registry import COALITION, FUSIONS
 from fedmerit.documents.report import Audition, Entry, LeftOut, Measured, Method, WhyKept
 from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
+from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.registry import RULES
 from fedmerit.evaluator.rule import Foresee, Mix, Past, Table, Totals, is_to_audition
 from fedmerit.evaluator.screening import impossible_value
 from fedmerit.protocol.inputs import RoundInputs
+from fedmerit.protocol.public import public_models
 
 _NO_AUDITION = Audition(left_out=LeftOut(kind="malformed", reason="the member presents none"))
 
@@ -51,6 +53,14 @@ def geometry_of(plan: Plan, base: Tensors, updates: Sequence[Tensors]) -> Geomet
     rank = FUSIONS[plan.fusion.rule].rank
     ranking = rank(plan.fusion, updates) if rank and updates else range(len(updates))
     return Geometry(rule.clip(lengths), rule.level(lengths), ranking)
+
+
+def mixer_of(
+    plan: Plan, inputs: RoundInputs, updates: dict[int, Tensors], geometry: Geometry
+) -> Mixer:
+    """Every judge builds a coalition's model with this. `updates` are by place among the scored."""
+    public = public_models(plan, inputs)
+    return Mixer(inputs.base, updates, geometry.clips, geometry.scales, plan.fusion, public)
 
 
 def derive(

@@ -8,14 +8,13 @@ from fedmerit.documents.spec import Plan
 from fedmerit.documents.tensors import Tensors
 from fedmerit.errors import FedmeritError
 from fedmerit.evaluator.gauge import NotFiniteError
-from fedmerit.evaluator.mixer import Mixer
 from fedmerit.evaluator.rule import Mix, Past
 from fedmerit.evaluator.survey import Survey
 from fedmerit.evaluator.utilities import Utilities
 from fedmerit.protocol.auditions import hear_auditions
-from fedmerit.protocol.derivation import derive, geometry_of, screened
+from fedmerit.protocol.derivation import derive, geometry_of, mixer_of, screened
 from fedmerit.protocol.inputs import RoundInputs
-from fedmerit.protocol.public import earlier_models, lacking_in, public_models, what_is_public
+from fedmerit.protocol.public import earlier_models, lacking_in, what_is_public
 from fedmerit.protocol.stopping import is_last, plateau_after
 from fedmerit.workers import HERE, Workers
 
@@ -54,9 +53,8 @@ def _report(
 ) -> Report:
     updates = [content for content in contents if not isinstance(content, LeftOut)]
     geometry = geometry_of(plan, inputs.base, updates)
-    lacking, public = lacking_in(plan, inputs), public_models(plan, inputs)
-    scored = dict(enumerate(updates))
-    mixer = Mixer(inputs.base, scored, geometry.clips, geometry.scales, plan.fusion, public)
+    lacking = lacking_in(plan, inputs)
+    mixer = mixer_of(plan, inputs, dict(enumerate(updates)), geometry)
     survey = Survey(plan, validation, mixer, device)
     auditions = hear_auditions(survey.meter, inputs)
     seats = [

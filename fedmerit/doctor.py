@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.chain.sender import fees_now, require_wei
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import ZERO, Phase
@@ -101,7 +102,7 @@ class _Doctor:
             estimate = estimate_gas(task.terms, task.status().finished_rounds)
             gas, purpose = estimate["both"], "a member's duties to the end"
         require_wei(chain, owner, gas * max(fees_now(chain).values()))
-        held = chain.gas_balance(owner) / 1e18
+        held = chain.gas_balance(owner) / WEI_PER_COIN
         return f"It has {held:.6g} of the chain's coin, enough for {purpose} at present fees."
 
     def tokens(self) -> str:

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from fedmerit.errors import InputError
 
+WEI_PER_COIN = 10**18
 _MAX_UNITS = 2**112 - 1
 
 

@@ -13,6 +13,7 @@ from hexbytes import HexBytes
 from web3.exceptions import TransactionNotFound
 from web3.types import TxReceipt
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.chain.connection import Chain, RawRevertError, RefusedError
 from fedmerit.chain.reverts import RevertedError, explain
 from fedmerit.errors import FedmeritError, UnreachableError
@@ -165,8 +166,8 @@ def fees_now(chain: Chain) -> dict[str, int]:
 def require_wei(chain: Chain, owner: ChecksumAddress, needed: int) -> None:
     if (balance := chain.gas_balance(owner)) < needed:
         raise NoGasError(
-            f"{owner} cannot pay for gas: it has {balance / 1e18:.6g} of the chain's coin and "
-            f"needs about {needed / 1e18:.3g}. Send it some; on a devnet, run "
+            f"{owner} cannot pay for gas: it has {balance / WEI_PER_COIN:.6g} of the chain's coin "
+            f"and needs about {needed / WEI_PER_COIN:.3g}. Send it some; on a devnet, run "
             f"`fedmerit fund {owner}`."
         )
 

@@ -6,14 +6,13 @@ from decimal import Decimal
 import click
 from click.core import ParameterSource
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.cli import options
 from fedmerit.cli.output import flattened, print_csv, print_fields, print_json, print_pay, rounded
 from fedmerit.cli.settings import Settings, with_settings
 from fedmerit.errors import FedmeritError
 
 log = logging.getLogger(__name__)
-
-_WEI = 10**18
 
 
 @click.command()
@@ -45,7 +44,7 @@ def fund(
     # FEDMERIT_KEY is the user's own key, which is likely the very one that lacks funds.
     chosen = click.get_current_context().get_parameter_source("key") == ParameterSource.COMMANDLINE
     sender = settings.sender(None if chosen else settings.get("faucet"))
-    wei = int((Decimal(settings.chain.is_dev) if coins is None else coins) * _WEI)
+    wei = int((Decimal(settings.chain.is_dev) if coins is None else coins) * WEI_PER_COIN)
     if wei > (held := settings.chain.gas_balance(sender.address)):
         raise FedmeritError(
             f"{sender.address} has only {_coins(held)} of the chain's coin. Lower --coins."
@@ -118,7 +117,7 @@ def _print_balance(settings: Settings, who: str | None, as_json: bool) -> None:
 
 
 def _coins(wei: int) -> str:
-    return f"{Decimal(wei) / _WEI:f}"
+    return f"{Decimal(wei) / WEI_PER_COIN:f}"
 
 
 COMMANDS = (balance, fund, contributions, withdraw)

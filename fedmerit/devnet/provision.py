@@ -6,6 +6,7 @@ from decimal import Decimal
 from eth_account.signers.local import LocalAccount
 from eth_typing import ChecksumAddress
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.chain.connection import Chain
 from fedmerit.chain.deployment import deploy_factory, deploy_token
 from fedmerit.chain.factory import Factory
@@ -20,7 +21,7 @@ from fedmerit.home import home
 INITIATOR = "initiator"
 FUNDED_KEYS = (INITIATOR, *(f"member{number}" for number in range(1, 9)))
 TOKENS_EACH = Decimal(100_000)
-_WEI_EACH = 1000 * 10**18
+_WEI_EACH = 1000 * WEI_PER_COIN
 
 
 @dataclass(frozen=True)

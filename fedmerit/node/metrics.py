@@ -8,14 +8,13 @@ from eth_typing import ChecksumAddress
 from prometheus_client import CollectorRegistry, Counter, Summary, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Account, Phase, Standing, Status, words
 from fedmerit.documents.report import SCORE_ONE
 from fedmerit.errors import FedmeritError, InputError
 
 log = logging.getLogger(__name__)
-
-_WEI_PER_COIN = 10**18
 
 
 class Metrics:
@@ -64,7 +63,7 @@ class Metrics:
             yield from self._state(*self._seen)
         coins = None
         with suppress(FedmeritError):
-            coins = self._task.chain.gas_balance(self._address) / _WEI_PER_COIN
+            coins = self._task.chain.gas_balance(self._address) / WEI_PER_COIN
         yield _gauge("chain_up", "Whether the chain answered this scrape.", coins is not None)
         if coins is not None:
             yield _gauge("gas_balance", "The key's coin, in whole coins.", coins)

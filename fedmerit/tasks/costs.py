@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Terms
 
@@ -55,7 +56,9 @@ def priced_estimate(task: Task) -> dict[str, Any]:
     """For each role, the gas and what it costs in the chain's coin at the present price."""
     price = task.chain.gas_price()
     gas = estimate_gas(task.terms)
-    return {role: {"gas": units, "coins": units * price / 1e18} for role, units in gas.items()}
+    return {
+        role: {"gas": units, "coins": units * price / WEI_PER_COIN} for role, units in gas.items()
+    }
 
 
 def describe_estimate(estimate: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from fedmerit.chain.amounts import WEI_PER_COIN
 from fedmerit.index.look import Look
 from fedmerit.tasks.costs import DUTIES
 
@@ -25,7 +26,7 @@ def gas(look: Look) -> dict[str, Any]:
     return {
         "gas": by_purpose.total(),
         "transactions": counts.total(),
-        "coins_now": by_purpose.total() * found.price / 1e18,
+        "coins_now": by_purpose.total() * found.price / WEI_PER_COIN,
         "by_purpose": [
             {"purpose": purpose, "transactions": counts[purpose], "gas": used}
             for purpose, used in by_purpose.items()

@@ -44,11 +44,11 @@ class FrozenChain(Chain):
     @classmethod
     def of(cls, task: Task) -> Self:
         """Read all views soon after this: providers forget the state of older blocks."""
-        head = task.chain.block("latest")
+        head = task.chain.head()
         snapshot = Snapshot(
             chain_id=task.chain.id,
-            block=int(head["number"], 16),
-            block_hash=head["hash"],
+            block=head.number,
+            block_hash=head.hash,
             task=task.address,
             logs=[],
         )

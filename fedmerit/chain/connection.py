@@ -55,6 +55,12 @@ class Log(NamedTuple):
         return cls(log["blockNumber"], bytes(log["transactionHash"]), topics, bytes(log["data"]))
 
 
+class Block(NamedTuple):
+    number: int
+    hash: str
+    """A reorganisation can replace a block and keep the number."""
+
+
 class Chain:
     def __init__(self, url: str, token: str | None = None) -> None:
         self.name = public_name(url, "RPC")
@@ -136,6 +142,14 @@ class Chain:
     def block(self, tag: str) -> dict[str, Any]:
         """Unformatted, since web3 refuses the long `extraData` of proof-of-authority chains."""
         return dict(self.request("eth_getBlockByNumber", tag, False))
+
+    def head(self) -> Block:
+        block = self.block("latest")
+        return Block(int(block["number"], 16), block["hash"])
+
+    def has(self, block: Block) -> bool:
+        found = self.request("eth_getBlockByNumber", hex(block.number), False)
+        return bool(found) and found["hash"] == block.hash
 
     def gas_balance(self, address: ChecksumAddress) -> int:
         with self.eth() as eth:

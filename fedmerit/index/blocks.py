@@ -2,25 +2,10 @@
 
 import time
 from collections import deque
-from typing import NamedTuple, Self
 
-from fedmerit.chain.connection import Chain
+from fedmerit.chain.connection import Block, Chain
 
 _MOST_MARKS = 64
-
-
-class Block(NamedTuple):
-    number: int
-    hash: str
-
-    @classmethod
-    def latest(cls, chain: Chain) -> Self:
-        block = chain.block("latest")
-        return cls(int(block["number"], 16), block["hash"])
-
-    def is_on(self, chain: Chain) -> bool:
-        found = chain.request("eth_getBlockByNumber", hex(self.number), False)
-        return bool(found) and found["hash"] == self.hash
 
 
 class Marks:
@@ -42,7 +27,7 @@ class Marks:
         """Forget those that are no longer on the chain, and say whether there were any."""
         kept = len(self._blocks)
         while kept and self._blocks[kept - 1] != head:
-            if self._blocks[kept - 1].is_on(self._chain):
+            if self._chain.has(self._blocks[kept - 1]):
                 break
             kept -= 1
         # Only now, so that an outage halfway cannot hide the reorganisation.

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fedmerit.chain.connection import Block
 from fedmerit.chain.factory import Factory
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import ZERO, Kind, Phase, Status
 from fedmerit.documents.measures import headline
-from fedmerit.index.blocks import Block, Clock, Marks
+from fedmerit.index.blocks import Clock, Marks
 from fedmerit.index.library import Library
 from fedmerit.index.notices import Notices
 from fedmerit.tasks.quality import latest_report
@@ -39,7 +40,7 @@ class Lister:
         self._entries: dict[Task, Entry | None] = {}
 
     def __call__(self) -> Listing:
-        head = Block.latest(self._chain)
+        head = self._chain.head()
         if self._marks.rewind(head):
             self._entries = {}
         if head != self._marks.last or not self._entries:

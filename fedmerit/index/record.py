@@ -12,14 +12,14 @@ from eth_typing import ChecksumAddress
 
 from fedmerit.audit.history import History, PastDispute, PastRound
 from fedmerit.audit.onchain import distinct_names
-from fedmerit.chain.connection import RefusedError
+from fedmerit.chain.connection import Block, RefusedError
 from fedmerit.chain.contract import Event
 from fedmerit.chain.factory import Factory
 from fedmerit.chain.replay import Replay
 from fedmerit.chain.task import Task
 from fedmerit.chain.types import Account, Books, Kind, Phase, Score, Status
 from fedmerit.errors import FedmeritError, MalformedError
-from fedmerit.index.blocks import Block, Clock, Marks
+from fedmerit.index.blocks import Clock, Marks
 from fedmerit.index.notices import NotFoundError
 from fedmerit.protocol.payouts import Ledger
 
@@ -95,7 +95,7 @@ class Recorder:
         raise FedmeritError("the chain changed each time that it was read")
 
     def _read(self) -> Record | None:
-        head = Block.latest(self._chain)
+        head = self._chain.head()
         if self._marks.rewind(head):
             last = self._marks.last.number if self._marks.last else -1
             self._events = list(takewhile(lambda event: event.block <= last, self._events))
@@ -108,10 +108,10 @@ class Recorder:
             try:
                 record = story.record(head.number)
             except RefusedError:
-                if Block.latest(self._chain) == head:
+                if self._chain.head() == head:
                     raise
                 return None  # endpoints forget older blocks' state, and reading can take minutes
-            if not head.is_on(self._chain):
+            if not self._chain.has(head):
                 return None
             self._record = record
         return replace(self._record, block=head.number, clock=Clock(self._chain))
@@ -126,7 +126,7 @@ class Recorder:
     def _read_events(self, task: Task, head: Block) -> bool:
         first = max(task.created_in, self._marks.last.number + 1 if self._marks.last else 0)
         events = list(task.events_between(first, head.number))
-        if not head.is_on(self._chain) or task.created_in > head.number:
+        if not self._chain.has(head) or task.created_in > head.number:
             self._story = None
             return False
         self._marks.add(head)

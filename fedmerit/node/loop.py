@@ -108,15 +108,14 @@ class Node:
 
     def look(self) -> View:
         task = self._task
-        head = task.chain.block("latest")
-        height = int(head["number"], 16)
+        height, block = task.chain.head()
         status, me = task.status(height), task.account(self._membership.sender.address, height)
         earlier = max(height - self._confirmations, task.created_in)
         settled = earlier == height or task.status(earlier).round.inputs == status.round.inputs
         now = task.chain.now()
         settled = settled or now >= _confirmed_by(status, task.terms)
         self._metrics.saw(status, me)
-        return View(status, me, head["hash"], settled, now)
+        return View(status, me, block, settled, now)
 
     def act(self, view: View) -> bool:
         """Do the duty that is due, and say whether that took a transaction."""
@@ -199,7 +198,7 @@ class Node:
                 unsettled = f"Waiting for {self._confirmations} more block(s) to confirm the last."
                 self._say(describe(status, self._task.terms, self._names) if settled else unsettled)
             time.sleep(min(0.02 + waited / 10, 1.0))
-            if chain.block("latest")["hash"] != block:
+            if chain.head().hash != block:
                 return
 
     def _trouble(self, error: FedmeritError) -> None:

@@ -130,15 +130,14 @@ def _events(task: Task) -> Iterator[Event]:
     comment, first, said, head = Commentary(task), task.created_in, "", None
     while True:
         try:
-            latest = task.chain.block("latest")
-            if latest["hash"] != head:
-                last = int(latest["number"], 16)
+            last, latest = task.chain.head()
+            if latest != head:
                 events = list(task.events_between(first, last))
                 yield from events
                 if any(event.name == "Ended" for event in events):
                     return
                 # A reorganisation, or a provider whose logs lag, can add to blocks already read.
-                first, head = max(first, last - _BLOCKS_READ_AGAIN), latest["hash"]
+                first, head = max(first, last - _BLOCKS_READ_AGAIN), latest
             comment()
             said = ""
         except (UnreachableError, RefusedError) as error:

@@ -1,7 +1,7 @@
 """A rule model and a closing round's report in words, ready for JSON."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from fedmerit.documents.tensors import Tensors
 from fedmerit.documents.trace_report import Gap, RuleShare, TraceEntry, TraceReport
 from fedmerit.errors import MalformedError
 from fedmerit.models.rules.ruleset import RuleSet, ruleset_of
+
+Named = TypeVar("Named", RuleShare, Gap)
 
 _FLIPPED = "Its labels look flipped: the model disagrees with them far more than with the test set."
 _REPLICATED = "Its rows look replicated: they are much more alike than everyone's rows are."
@@ -50,8 +52,8 @@ def explain_trace(plan: Plan, model: Tensors, report: TraceReport) -> dict[str, 
         "test_rows": report.test_rows,
         "uncovered": report.uncovered,
         "collect": [
-            _in_words(plan, rules, gap) | {"rows": gap.rows, "of": report.uncovered}
-            for gap in report.collect
+            words | {"rows": alike[0].rows, "of": report.uncovered}
+            for words, alike in _read_alike(plan, rules, report.collect)
         ],
         "members": [_member(plan, rules, entry) for entry in report.entries],
     }
@@ -84,7 +86,22 @@ def _member(plan: Plan, rules: RuleSet, entry: TraceEntry) -> dict[str, Any]:
 
 
 def _shares(plan: Plan, rules: RuleSet, shares: Sequence[RuleShare]) -> list[dict[str, Any]]:
-    return [_in_words(plan, rules, one) | {"share": one.share / SCORE_ONE} for one in shares]
+    added = [
+        words | {"share": sum(one.share for one in alike) / SCORE_ONE}
+        for words, alike in _read_alike(plan, rules, shares)
+    ]
+    return sorted(added, key=lambda rule: -rule["share"])
+
+
+def _read_alike(
+    plan: Plan, rules: RuleSet, listed: Sequence[Named]
+) -> list[tuple[dict[str, Any], list[Named]]]:
+    """A model often learns one rule several times, and a reader should meet it once."""
+    groups: dict[tuple[str, str], tuple[dict[str, Any], list[Named]]] = {}
+    for one in listed:
+        words = _in_words(plan, rules, one)
+        groups.setdefault((words["text"], words["class"]), (words, []))[1].append(one)
+    return list(groups.values())
 
 
 def _in_words(plan: Plan, rules: RuleSet, named: RuleShare | Gap) -> dict[str, Any]:

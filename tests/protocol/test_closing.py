@@ -232,6 +232,24 @@ def test_wrong_rows_that_nobody_covers_become_advice_on_what_to_collect(game):
     assert {rule["class"] for rule in told["members"][0]["helpful"]} == {"x wins"}
 
 
+def test_a_rule_that_is_listed_twice_is_explained_once(game):
+    report = game.report()
+    first, second, *_ = report.entries[0].helpful
+    assert game.rules.describe(first.rule) != game.rules.describe(second.rule)
+    half = second.model_copy(update={"share": first.share * 3 // 4})
+    entry = report.entries[0].model_copy(update={"helpful": (first, half, half)})
+    gap = Gap(rule=first.rule, label=0, rows=3)
+    told = explain_trace(
+        game.plan, game.model, changed(report, entries=(entry,), collect=(gap, gap))
+    )
+    shares = [(rule["rule"], rule["share"]) for rule in told["members"][0]["helpful"]]
+    assert shares == [
+        (half.rule, 2 * half.share / SCORE_ONE),
+        (first.rule, first.share / SCORE_ONE),
+    ]
+    assert [rule["rows"] for rule in told["collect"]] == [3]
+
+
 def test_a_report_that_names_an_unknown_rule_cannot_be_explained(game):
     report = changed(game.report(), collect=(Gap(rule=10**6, label=0, rows=1),))
     with pytest.raises(MalformedError, match="names a rule"):

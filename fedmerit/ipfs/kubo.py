@@ -2,23 +2,23 @@
 
 import hashlib
 import json
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import httpx
+from urllib3 import BaseHTTPResponse, exceptions
 
 from fedmerit.documents.cid import digest_of_cid
-from fedmerit.documents.urls import DENIED, denied, is_loopback, not_a_url, public_name, without
+from fedmerit.documents.urls import DENIED, denied, not_a_url, public_name, without
 from fedmerit.errors import (
     MalformedError,
     TooLargeError,
     UnavailableError,
     UnreachableError,
 )
+from fedmerit.ipfs.errands import Errands
+from fedmerit.ipfs.transport import Transport
 from fedmerit.ipfs.unixfs import ADD_PARAMETERS, Root, cid_of, read_root
 
 CHECK_SECONDS = 10.0
@@ -27,6 +27,7 @@ DIAL_SECONDS = 5.0
 RETRY_SECONDS = 0.25
 MAX_BLOCK_BYTES = 4 * 2**20  # the limit on a whole Bitswap message, so no peer sends a larger one
 MAX_REPLY_BYTES = 2**16
+_PART_BYTES = 2**18
 
 T = TypeVar("T")
 
@@ -40,17 +41,10 @@ class Kubo:
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.name = public_name(url, "IPFS API")
-        self._token = token
+        self._token, self._errands = token, Errands()
         try:
-            address = httpx.URL(url)
-            path = address.path.rstrip("/").removesuffix("/api/v0") + "/api/v0/"
-            self._client = httpx.Client(
-                base_url=self.name + path,
-                auth=(address.username, address.password) if address.userinfo else None,
-                headers={"Authorization": f"Bearer {token}"} if token else None,
-                trust_env=not is_loopback(address.host),
-            )
-        except (httpx.InvalidURL, UnicodeError):
+            self._transport = Transport(url, token)
+        except ValueError:
             raise not_a_url("IPFS API") from None
 
     def check(self) -> None:
@@ -112,7 +106,7 @@ class Kubo:
         return True
 
     def close(self) -> None:
-        self._client.close()
+        self._transport.close()
 
     def _from_peers(self, cid: str, timeout: float, work: Callable[[float], T]) -> T:
         """Do work that may wait for peers. They get the blame only if our daemon still answers."""
@@ -123,7 +117,7 @@ class Kubo:
         # it still answers. So try again until the time is really up.
         while True:
             try:
-                return _finish_by(until, lambda: work(until))
+                return self._errands.within(_left(until), lambda: work(until))
             except (_NotDeliveredError, TimeoutError):
                 time.sleep(min(RETRY_SECONDS, _left(until)))
             self._check(_left(deadline))
@@ -158,9 +152,7 @@ class Kubo:
 
     def _check(self, seconds: float) -> None:
         try:
-            reply = _finish_by(
-                time.monotonic() + seconds, lambda: self._json("version", {}, seconds)
-            )
+            reply = self._errands.within(seconds, lambda: self._json("version", {}, seconds))
         except TimeoutError:
             raise self._unreachable("did not answer in time") from None
         except _NotDeliveredError as error:
@@ -193,25 +185,20 @@ class Kubo:
     @contextmanager
     def _reply(
         self, command: str, options: dict[str, str], seconds: float, upload: bytes | None = None
-    ) -> Iterator[httpx.Response]:
+    ) -> Iterator[BaseHTTPResponse]:
         until = time.monotonic() + seconds
+        # Kubo gets the limit too, or it would go on searching after we have left.
+        options = options | {"timeout": f"{seconds:.3f}s"}
         with (
             self._transport_errors(),
-            self._client.stream(
-                "POST",
-                command,
-                # Kubo gets the limit too, or it would go on searching after we have left.
-                params=options | {"timeout": f"{seconds:.3f}s"},
-                files=None if upload is None else {"file": upload},
-                timeout=seconds,
-            ) as response,
+            self._transport.post(command, options, seconds, upload) as response,
         ):
-            if response.status_code in DENIED:
+            if response.status in DENIED:
                 raise denied(self.name, "ipfs", self._token)
             # Kubo reports a failed command as 500. Any other status is some other server's.
-            if response.status_code not in (200, 500):
-                raise self._unreachable(f"answered HTTP {response.status_code}")
-            if response.status_code == 500:
+            if response.status not in (200, 500):
+                raise self._unreachable(f"answered HTTP {response.status}")
+            if response.status == 500:
                 reason = _read(response, MAX_REPLY_BYTES, until).decode(errors="replace")
                 raise _NotDeliveredError(repr(without(self._token, reason).strip()[:200]))
             yield response
@@ -220,10 +207,12 @@ class Kubo:
     def _transport_errors(self) -> Iterator[None]:
         try:
             yield
-        except httpx.TimeoutException:
-            raise _NotDeliveredError("timed out") from None
-        except httpx.HTTPError as error:
-            raise self._unreachable(f"did not answer ({error})") from None
+        except exceptions.HTTPError as error:
+            # urllib3 counts a refused connection among its time-outs.
+            is_refused = isinstance(error, exceptions.NewConnectionError)
+            if isinstance(error, exceptions.TimeoutError) and not is_refused:
+                raise _NotDeliveredError("timed out") from None
+            raise self._unreachable(f"did not answer ({error.__cause__ or error})") from None
 
     def _unreachable(self, problem: str) -> UnreachableError:
         return UnreachableError(
@@ -232,15 +221,15 @@ class Kubo:
         )
 
 
-def _read(response: httpx.Response, max_bytes: int, until: float) -> bytes:
+def _read(response: BaseHTTPResponse, max_bytes: int, until: float) -> bytes:
     body = bytearray()
     for part in _parts(response, max_bytes, until):
         body += part
     return bytes(body)
 
 
-def _parts(response: httpx.Response, max_bytes: int, until: float) -> Iterator[bytes]:
-    for part in response.iter_bytes():
+def _parts(response: BaseHTTPResponse, max_bytes: int, until: float) -> Iterator[bytes]:
+    while part := response.read1(_PART_BYTES):
         yield part[:max_bytes]
         max_bytes -= len(part)
         if max_bytes < 0:
@@ -252,18 +241,3 @@ def _parts(response: httpx.Response, max_bytes: int, until: float) -> Iterator[b
 def _left(until: float) -> float:
     """Never zero, which Kubo would not take as a limit."""
     return max(until - time.monotonic(), 0.001)
-
-
-def _finish_by(until: float, work: Callable[[], T]) -> T:
-    """Return `work()`, or raise `TimeoutError`. httpx limits each read, but not their sum."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # Not an executor's thread: the interpreter would wait for that after Ctrl-C.
-    threading.Thread(target=run, daemon=True).start()
-    return outcome.result(_left(until))

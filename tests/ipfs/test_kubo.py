@@ -1,6 +1,10 @@
+import base64
+import datetime
+import ipaddress
 import json
 import logging
 import random
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -9,6 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import psutil
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedmerit.devnet.daemons import KuboDaemon, url_of
 from fedmerit.devnet.network import temporary_daemons
@@ -43,7 +50,7 @@ def add_without_last_block(url, content):
 
 
 @contextmanager
-def stand_in(answer):
+def stand_in(answer, tls=None):
     """A server on loopback that is not Kubo. `answer` is given each request's handler."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -52,6 +59,8 @@ def stand_in(answer):
             answer(self)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield url_of(server.server_port)
@@ -63,6 +72,30 @@ def reply(request, status, body):
     request.send_response(status)
     request.end_headers()
     request.wfile.write(body)
+
+
+def as_kubo(seen):
+    def answer(request):
+        seen.append(request)
+        reply(request, 200, b'{"Version": "0", "Repo": "0"}')
+
+    return answer
+
+
+def self_signed(path):
+    """Writes a certificate for loopback with its key, and gives a server's context."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    path.write_bytes(
+        draft.add_extension(hosts, False).sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
 
 
 @pytest.fixture
@@ -223,6 +256,56 @@ def test_loopback_does_not_go_through_a_proxy(endpoints, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         with closing(Kubo(endpoints.ipfs + "/api/v0/")) as client:
             assert client.add(b"direct") == cid_of(b"direct")
+
+
+def test_another_host_goes_through_the_proxy_with_each_ones_password(monkeypatch):
+    seen = []
+    with stand_in(as_kubo(seen)) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.replace("//", "//gate:open@"))
+        monkeypatch.setenv("no_proxy", "")
+        Kubo("http://me:p%40ß@ipfs.invalid:5001/team/").check()
+    [request] = seen
+    assert request.path.startswith("http://ipfs.invalid:5001/team/api/v0/version?")
+    for header, user in {"Authorization": "me:p@ß", "Proxy-Authorization": "gate:open"}.items():
+        assert request.headers[header] == f"Basic {base64.b64encode(user.encode()).decode()}"
+
+
+def test_https_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
+    seen, certificate = [], tmp_path / "server.pem"
+    with stand_in(as_kubo(seen), self_signed(certificate)) as url:
+        url = url.replace("http", "https")
+        with pytest.raises(UnreachableError, match="certificate"):
+            Kubo(url, "secret").check()
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        Kubo(url, "secret").check()
+    assert [request.headers["Authorization"] for request in seen] == ["Bearer secret"]
+
+
+def test_a_redirection_is_not_followed():
+    seen = []
+
+    def redirect(request):
+        request.send_response(307)
+        request.send_header("Location", elsewhere + request.path)
+        request.end_headers()
+
+    with (
+        stand_in(as_kubo(seen)) as elsewhere,
+        stand_in(redirect) as url,
+        pytest.raises(UnreachableError, match="HTTP 307"),
+    ):
+        Kubo(url).check()
+    assert not seen
+
+
+def test_calls_in_a_row_share_one_connection(own_daemon):
+    url, process = own_daemon
+    with closing(Kubo(url)) as client:
+        peers = set()
+        for seed in range(3):
+            client.fetch(client.add(three_chunks(seed)), LIMIT, 30)
+            peers |= {one.raddr for one in process.net_connections() if one.raddr}
+    assert len(peers) == 1
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from fedmerit.documents.trace_report import TraceReport
 from fedmerit.documents.update import AUDITION, UpdateClaims
 from fedmerit.errors import MalformedError, UnavailableError
 from fedmerit.evaluator.rule import is_to_audition
-from fedmerit.evaluator.screening import impossible_value
+from fedmerit.evaluator.screening import depends_on_base, impossible_value
 from fedmerit.examination.auditions import read_audition
 from fedmerit.examination.case import Revealed
 from fedmerit.examination.desk import Desk
@@ -79,8 +79,9 @@ def load_rounds(
 def _fetch(desk: Desk, at: FinishedRound) -> _Fetched:
     store, case = desk.store, at.case
     report = attempt(store.document, EXAMINATIONS[case.kind].report_type, at.ruling.report)
-    base = attempt(store.model, case.model, desk.layout)
-    model = base if case.kind == Kind.CLOSING else attempt(store.model, at.model, desk.layout)
+    model = attempt(store.model, case.model if case.kind == Kind.CLOSING else at.model, desk.layout)
+    needs_base = case.kind == Kind.TRAINING and depends_on_base(desk.layout)
+    base = attempt(store.model, case.model, desk.layout) if needs_base else desk.layout
 
     def reply(cid: str) -> UpdateClaims | None:
         if case.kind == Kind.CLOSING:

@@ -25,9 +25,9 @@ class Errands:
     def within(self, seconds: float, work: Callable[[], T]) -> T:
         """Return `work()`, or raise `TimeoutError`."""
         outcome: Future[T] = Future()
-        self._jobs.put((work, outcome))
         if not self._spare.acquire(blocking=False):
             threading.Thread(target=self._serve, daemon=True).start()
+        self._jobs.put((work, outcome))  # only now, in case no thread can be started
         return outcome.result(seconds)
 
     def _serve(self) -> None:

@@ -23,11 +23,13 @@ from fedmerit.ipfs.unixfs import ADD_PARAMETERS, Root, cid_of, read_root
 
 CHECK_SECONDS = 10.0
 ADD_SECONDS = 120.0
+SLOWEST_BYTES_PER_SECOND = 500_000
 DIAL_SECONDS = 5.0
 RETRY_SECONDS = 0.25
 MAX_BLOCK_BYTES = 4 * 2**20  # the limit on a whole Bitswap message, so no peer sends a larger one
 MAX_REPLY_BYTES = 2**16
 _PART_BYTES = 2**18
+_ENDS_OF_A_BODY = ("Content-Length", "Transfer-Encoding")
 
 T = TypeVar("T")
 
@@ -55,8 +57,9 @@ class Kubo:
         """Store and pin `content`, and return its CID."""
         cid = cid_of(content)
         options = ADD_PARAMETERS | {"pin": "true", "quieter": "true"}
+        seconds = ADD_SECONDS + len(content) / SLOWEST_BYTES_PER_SECOND
         try:
-            added = self._json("add", options, ADD_SECONDS, upload=content).get("Hash")
+            added = self._json("add", options, seconds, upload=content).get("Hash")
         except _NotDeliveredError as error:
             raise self._unreachable(f"could not store a file ({error})") from None
         if added != cid:
@@ -198,6 +201,9 @@ class Kubo:
             # Kubo reports a failed command as 500. Any other status is some other server's.
             if response.status not in (200, 500):
                 raise self._unreachable(f"answered HTTP {response.status}")
+            # Python takes a connection that is cut within the headers for their end.
+            if not any(header in response.headers for header in _ENDS_OF_A_BODY):
+                raise self._unreachable("cut its reply short")
             if response.status == 500:
                 reason = _read(response, MAX_REPLY_BYTES, until).decode(errors="replace")
                 raise _NotDeliveredError(repr(without(self._token, reason).strip()[:200]))
@@ -212,13 +218,19 @@ class Kubo:
             is_refused = isinstance(error, exceptions.NewConnectionError)
             if isinstance(error, exceptions.TimeoutError) and not is_refused:
                 raise _NotDeliveredError("timed out") from None
-            raise self._unreachable(f"did not answer ({error.__cause__ or error})") from None
+            raise self._unreachable(f"did not answer ({_cause(error)})") from None
 
     def _unreachable(self, problem: str) -> UnreachableError:
         return UnreachableError(
             f"IPFS at {self.name} {problem}. Check that Kubo runs and that this is its API "
             "address (usually port 5001), or start a local one with `fedmerit devnet up`."
         )
+
+
+def _cause(error: exceptions.HTTPError) -> object:
+    """Not what the other end sent, which may quote the URL's path."""
+    cause = error.__cause__ or error.__context__
+    return cause if isinstance(cause, OSError) else type(cause or error).__name__
 
 
 def _read(response: BaseHTTPResponse, max_bytes: int, until: float) -> bytes:

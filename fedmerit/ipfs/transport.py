@@ -1,14 +1,14 @@
 """HTTP to one daemon. An audit makes thousands of calls, and urllib3's cost the least."""
 
-import ssl
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote, urlencode
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import unquote, urlencode, urlsplit
 
 import certifi
 import urllib3
+from requests.utils import get_environ_proxies, select_proxy
 from urllib3.filepost import choose_boundary
 from urllib3.util import Url, parse_url
 
@@ -26,7 +26,7 @@ class Transport:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         if address.auth:
             self._headers = _basic(basic_auth=address.auth)
-        self._pool = _pool_for(address)
+        self._pool = _pool_for(self._base)
 
     @contextmanager
     def post(
@@ -52,17 +52,22 @@ class Transport:
             response.release_conn()
 
     def close(self) -> None:
-        self._pool.clear()
+        # `clear` would leave the sockets to the garbage collector.
+        for key in self._pool.pools.keys():  # noqa: SIM118 (it refuses plain iteration)
+            self._pool.pools.pop(key).close()
 
 
-def _pool_for(address: Url) -> urllib3.PoolManager:
-    options: dict[str, Any] = {"maxsize": _OPEN_CONNECTIONS}
-    if address.scheme == "https":
-        options["ssl_context"] = trust = ssl.create_default_context()
-        trust.load_verify_locations(certifi.where())  # on macOS, Python may have none of its own
-    host, proxies = (address.host or "").strip("[]"), getproxies()
-    named = proxies.get(address.scheme or "") or proxies.get("all")
-    if not named or is_loopback(host) or proxy_bypass(address.netloc or ""):
+def _pool_for(base: str) -> urllib3.PoolManager:
+    """Through the same proxy as calls to the chain."""
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    options: dict[str, Any] = {
+        "maxsize": _OPEN_CONNECTIONS,
+        "ca_certs": file if file or folder else certifi.where(),
+        "ca_cert_dir": folder,
+    }
+    is_local = is_loopback(urlsplit(base).hostname)
+    named = None if is_local else select_proxy(base, get_environ_proxies(base))
+    if not named:
         return urllib3.PoolManager(**options)
     proxy = parse_url(named if "://" in named else f"http://{named}")
     headers = _basic(proxy_basic_auth=proxy.auth) if proxy.auth else {}

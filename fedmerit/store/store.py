@@ -28,7 +28,7 @@ from fedmerit.documents.tensors import (
 )
 from fedmerit.documents.update import UpdateClaims, update_from_bytes
 from fedmerit.errors import MalformedError
-from fedmerit.ipfs.kubo import Kubo
+from fedmerit.ipfs.kubo import SLOWEST_BYTES_PER_SECOND, Kubo
 from fedmerit.ipfs.unixfs import cid_of
 from fedmerit.store.ciphers import Cipher
 from fedmerit.store.keyring import PUBLIC, Keyring
@@ -39,7 +39,6 @@ Unlock = Callable[[], LocalAccount | ReadingKey | None]
 
 MAX_ROWS_BYTES = 2 * 2**30
 _SEARCH_SECONDS = 30.0
-_SLOWEST_BYTES_PER_SECOND = 500_000
 _MOST_SECONDS = 3600.0
 _ONE_LARGE_FILE = threading.Lock()
 
@@ -152,7 +151,7 @@ class Reader:
         return self._source.fetch(cid, max_bytes, self._seconds_for(max_bytes))
 
     def _seconds_for(self, size: int) -> float:
-        return min(self._patience, _SEARCH_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
+        return min(self._patience, _SEARCH_SECONDS + size / SLOWEST_BYTES_PER_SECOND)
 
 
 class Store(Reader):

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
@@ -24,6 +25,17 @@ def test_work_that_was_abandoned_holds_up_no_other():
         runner.within(0.01, over.wait)
     assert runner.within(PATIENCE, lambda: "done") == "done"
     over.set()
+
+
+def test_a_thread_that_cannot_start_spoils_no_later_call():
+    runner, done = Errands(), []
+    with (
+        patch.object(threading.Thread, "start", side_effect=RuntimeError),
+        pytest.raises(RuntimeError),
+    ):
+        runner.within(PATIENCE, lambda: done.append("refused"))
+    runner.within(PATIENCE, lambda: done.append("later"))
+    assert done == ["later"]
 
 
 def test_every_call_has_a_thread_while_idle_ones_are_ending(monkeypatch):

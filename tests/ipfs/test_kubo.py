@@ -70,6 +70,7 @@ def stand_in(answer, tls=None):
 
 def reply(request, status, body):
     request.send_response(status)
+    request.send_header("Content-Length", str(len(body)))
     request.end_headers()
     request.wfile.write(body)
 
@@ -248,6 +249,30 @@ def test_a_reply_that_drips_for_ever_does_not_hold_a_fetch():
     with stand_in(drip) as url, pytest.raises(UnreachableError, match="in time"):
         Kubo(url).fetch(ABSENT, LIMIT, 0.5)
     over.set()
+
+
+@pytest.mark.parametrize(
+    "start", [b"HTTP/1.1 200 OK\r\n", b"POST /hunter2/api/v0 HTTP/1.1\r\n\r\n"]
+)
+def test_a_broken_reply_is_neither_blamed_on_peers_nor_quoted(start):
+    def answer(request):
+        if "version" in request.path:
+            as_kubo([])(request)
+        else:
+            request.wfile.write(start)
+
+    with stand_in(answer) as url, pytest.raises(UnreachableError) as raised:
+        Kubo(url + "/hunter2").pin(ABSENT, 30)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_larger_file_gets_longer_to_be_added():
+    seen = []
+    with stand_in(as_kubo(seen)) as url:
+        for size in (0, 10**6):
+            with pytest.raises(UnreachableError, match="stored"):
+                Kubo(url).add(bytes(size))
+    assert [request.path.rpartition("timeout=")[2] for request in seen] == ["120.000s", "122.000s"]
 
 
 def test_loopback_does_not_go_through_a_proxy(endpoints, monkeypatch):

@@ -5,7 +5,6 @@ audited as it runs, in a new process each time, so start-up is included.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,12 @@ from fedmerit.devnet.provision import provision
 from tests.federating import Federation
 
 MEMBERS, SIZES = 5, (0, 100, 1000)
+# A process's peak starts at its parent's, so a small parent stands between us and the audit.
+METER = """
+import os, subprocess, sys
+usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2]
+print([usage.ru_utime + usage.ru_stime, usage.ru_maxrss])
+"""
 
 
 def play_until(federation, rounds):
@@ -38,13 +43,14 @@ def audit(endpoints, task, folder):
     flags = ["--rpc", endpoints.rpc, "--ipfs", endpoints.ipfs, "--html", folder / "sheet.html"]
     command = [sys.executable, "-m", "fedmerit", "audit", task.address, "--json", *flags]
     started = time.perf_counter()
-    with (folder / "sheet.json").open("wb") as output:
-        _, _, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
+    printed = subprocess.run([sys.executable, "-c", METER, *command], stdout=subprocess.PIPE).stdout
+    seconds = time.perf_counter() - started
+    sheet, (cpu_seconds, peak) = map(json.loads, printed.splitlines())
     return {
-        "verdict": json.loads((folder / "sheet.json").read_bytes())["verdict"],
-        "seconds": round(time.perf_counter() - started, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "megabytes": usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10),
+        "verdict": sheet["verdict"],
+        "seconds": round(seconds, 1),
+        "cpu_seconds": round(cpu_seconds, 1),
+        "megabytes": peak // (2**20 if sys.platform == "darwin" else 2**10),
     }
 
 

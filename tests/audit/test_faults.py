@@ -19,6 +19,7 @@ from fedmerit.protocol import evaluation
 from fedmerit.tasks.export import export_model
 from fedmerit.tasks.sealing import unseal
 from fedmerit.trainer.defaults import suggest
+from tests.altering import replaced_code
 from tests.learning import make_rows, make_schema
 
 POST = {"method": "gaussian_noise", "std": 0.01}
@@ -250,11 +251,8 @@ def test_an_altered_contract(federation, audited, name):
         address = to_checksum_address(f.chain.code(address)[start : start + 20])
     code = f.chain.code(address)
     # The last byte is never run, so the contract works as before.
-    f.chain.request("anvil_setCode", address, "0x" + (code[:-1] + bytes([code[-1] ^ 1])).hex())
-    try:
+    with replaced_code(f.chain, address, code[:-1] + bytes([code[-1] ^ 1])):
         result = audited(f)
-    finally:
-        f.chain.request("anvil_setCode", address, "0x" + code.hex())
     assert result.named("failed") == {"contract_code"}
     assert f"{name} at {address}" in result.by_name["contract_code"].counter_examples[0].detail
 
@@ -262,8 +260,8 @@ def test_an_altered_contract(federation, audited, name):
 @pytest.mark.parametrize("code", ["60006000fd", "6110006000f3"], ids=["reverts", "gives zeros"])
 def test_a_contract_whose_answers_make_no_sense(federation, audited, code):
     f = federation(joining=0)
-    f.chain.request("anvil_setCode", f.task.address, "0x" + code)
-    result = audited(f, bundle=f.folder / "bundle")
+    with replaced_code(f.chain, f.task.address, bytes.fromhex(code)):
+        result = audited(f, bundle=f.folder / "bundle")
     assert result.named("failed") == {"contract_code"}
     assert "Not a fedmerit task" in render(result.sheet)
     assert audit_bundle(f.folder / "bundle", Options()).predicates[1:] == result.sheet.predicates

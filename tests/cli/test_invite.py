@@ -7,6 +7,7 @@ import pytest
 
 from fedmerit.chain.connection import Chain
 from fedmerit.node.loop import Node
+from tests.altering import replaced_code
 from tests.proxy import proxied
 
 SECRET = "hunter2"
@@ -120,13 +121,9 @@ def test_an_invite_that_windows_saved_as_utf_16_is_read(member, invite, invitati
 
 def test_an_invite_to_a_contract_with_other_code_is_refused(member, invite, invitation, devnet):
     chain, task = Chain(devnet["rpc"]), invitation["task"]
-    code = chain.code(task)
-    chain.request("anvil_setCode", task, f"0x{code.hex()}00")  # it still answers as a task
-    try:
+    with replaced_code(chain, task, chain.code(task) + b"\0"):  # it still answers as a task
         join = ("node", "run", "--invite", invite(), "--role", "verify")
         assert "not a clone" in member.refused(1, *join)
-    finally:
-        chain.request("anvil_setCode", task, f"0x{code.hex()}")
 
 
 def test_a_token_goes_only_to_the_endpoint_that_the_user_named(member, invite, invitation, devnet):

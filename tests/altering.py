@@ -1,0 +1,14 @@
+"""Other code at an address on Anvil."""
+
+from contextlib import contextmanager
+
+
+@contextmanager
+def replaced_code(chain, address, code):
+    """The real code is put back, since later tests share the chain and list its tasks."""
+    real = chain.code(address)
+    chain.request("anvil_setCode", address, "0x" + code.hex())
+    try:
+        yield
+    finally:
+        chain.request("anvil_setCode", address, "0x" + real.hex())

@@ -32,9 +32,9 @@ class Cluster(LentWorkers):
         self._follower.start()
 
     def close(self) -> None:
-        self._closed.set()
         if self._client.status == "running":
             super().close()
+        self._closed.set()  # only now, since the follower then disconnects
         self._disconnect()
 
     def _require_workers(self) -> None:

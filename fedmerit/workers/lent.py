@@ -27,7 +27,7 @@ class LentWorkers(Crew):
             yield from job.advance(helps=alone)
 
     def close(self) -> None:
-        with suppress(RuntimeError):  # its owner may have shut it down
+        with suppress(Exception):  # it may be shut down or gone, and each kind says so its own way
             lanes = (lane for lane in self._lanes if not lane.is_lost)
             wait([lane.executor.submit(forget, self._sender) for lane in lanes], _FORGET_SECONDS)
 

@@ -4,17 +4,19 @@ import json
 import logging
 import os
 import sys
+import time
 from contextlib import closing
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 import fedmerit
 from fedmerit.data.tic_tac_toe import write_tic_tac_toe
 from fedmerit.evaluator.ctfl import relation
 from fedmerit.workers import cluster as cluster_module
 from fedmerit.workers.choice import workers_for
+from fedmerit.workers.lent import LentWorkers
 from tests.chores import Squares, processes_that_square
 from tests.cli.conftest import User, dead_url  # noqa: F401
 from tests.cli.test_study import COMMAND, STUDY
@@ -59,6 +61,24 @@ def test_work_is_sent_once_and_outlives_a_killed_worker_and_then_the_cluster(tmp
     assert [found[number][0] for number in range(5000)] == [n**2 for n in range(5000)]
     assert found[4999][1] == os.getpid()
     assert "No worker is left" in caplog.text
+
+
+def test_workers_forget_their_work_even_if_closing_is_slow(address, tmp_path, monkeypatch):
+    def kept():
+        from fedmerit.workers import serving
+
+        return len(serving._latest)
+
+    def close_late(workers, close=LentWorkers.close):
+        time.sleep(0.5)
+        close(workers)
+
+    monkeypatch.setattr(LentWorkers, "close", close_late)
+    with Client(address, set_as_default=False) as client:
+        with closing(workers_for(dask=address)) as workers:
+            processes_that_square(workers, Squares(tmp_path), 2)
+            assert list(client.run(kept).values()) == [1]
+        assert list(client.run(kept).values()) == [0]
 
 
 def test_tracing_gives_the_same_scores(address, monkeypatch, caplog):

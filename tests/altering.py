@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def replaced_code(chain, address, code):
-    """The real code is put back, since later tests share the chain and list its tasks."""
+    """The real code is put back, since later tests of the file share the chain."""
     real = chain.code(address)
     chain.request("anvil_setCode", address, "0x" + code.hex())
     try:

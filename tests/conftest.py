@@ -33,14 +33,14 @@ def pytest_collection_finish():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def endpoints():
-    """One Anvil and one Kubo for each test process."""
+    """A fresh Anvil and Kubo for each file, since Anvil slows down as its state grows."""
     with temporary_daemons() as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def network(endpoints):
     """The contracts, deployed on that Anvil."""
     return provision(endpoints, Account.create())

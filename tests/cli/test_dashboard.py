@@ -9,11 +9,12 @@ import psutil
 from tests.dashboard.visiting import Site
 
 
-def test_it_serves_on_loopback_without_torch_until_ctrl_c(newcomer, network, dead_url):
+def test_it_serves_on_loopback_without_torch_until_ctrl_c(newcomer, network, federation, dead_url):
+    task = federation(joining=0).task.address
     flags = ("--rpc", network.rpc, "--ipfs", dead_url, "--factory", network.factory.address)
     with newcomer.process("fedmerit", "dashboard", "--port", 0, *flags) as process:
         with Site(process.stdout.readline().strip()) as site:
-            site.settled("/tasks", "ipfs_away")
+            assert [row["task"] for row in site.settled("/tasks", "ipfs_away")] == [task]
             assert site.get("/assets/layout.css").status_code == 200
         server = psutil.Process(process.pid)
         listening = [one.laddr.ip for one in server.net_connections() if one.status == "LISTEN"]

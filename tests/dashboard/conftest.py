@@ -1,4 +1,4 @@
-"""A dashboard over real tasks, on a factory of their own."""
+"""A dashboard over real tasks, on a chain of their own."""
 
 from contextlib import contextmanager
 
@@ -9,6 +9,7 @@ from fedmerit.chain.cards import card_of
 from fedmerit.chain.connection import Chain
 from fedmerit.chain.types import Ballot, Claim, Phase
 from fedmerit.dashboard.server import serving
+from fedmerit.devnet.network import temporary_daemons
 from fedmerit.devnet.provision import provision
 from fedmerit.index.index import Index
 from fedmerit.ipfs.kubo import Kubo
@@ -19,8 +20,9 @@ from tests.learning import make_schema
 
 
 @pytest.fixture(scope="session")
-def market(endpoints):
-    return provision(endpoints, Account.create())
+def market():
+    with temporary_daemons() as endpoints:
+        yield provision(endpoints, Account.create())
 
 
 @pytest.fixture(scope="session")

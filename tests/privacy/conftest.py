@@ -7,7 +7,7 @@ from fedmerit.chain.cards import card_of
 from tests.federating import Federation, funded
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def private(network, tmp_path_factory):
     """Makes a `Federation` with an `auditor`. Its verify-only members have the last ids."""
 

@@ -2,18 +2,13 @@
 
 import platform
 
-from eth_account import Account
-
-from fedmerit.devnet.network import temporary_daemons
-from fedmerit.devnet.provision import provision
 from tests.storm import THREADS, Storm, Weather
 
 
-def test_a_task_ends_under_random_faults_and_no_honest_node_loses_a_dispute(tmp_path):
+def test_a_task_ends_under_random_faults_and_no_honest_node_loses_a_dispute(network, tmp_path):
     weather = Weather(3, members=4, calm_blocks=4, heckling=0.5)
-    with temporary_daemons() as endpoints:
-        storm = Storm(provision(endpoints, Account.create()), tmp_path, weather, seed=1)
-        counted = storm.run()
+    storm = Storm(network, tmp_path, weather, seed=1)
+    counted = storm.run()
 
     harms = ("honest_slashed", "tokens_lost", "stuck_tasks", "node_crashes")
     assert {harm: counted[harm] for harm in harms} == dict.fromkeys(harms, 0)

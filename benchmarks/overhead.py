@@ -1,7 +1,8 @@
 """What the chain adds to a round, and what scoring, checking and paying add to plain FedAvg.
 
 Five members train on MNIST. A round's time is the mean of all rounds but the first, which holds
-the start-up and the opening game.
+the start-up and the opening game. A shared machine's speed drifts, so the sides take turns, and the
+median turn counts.
 """
 
 import json
@@ -15,6 +16,7 @@ import time
 from contextlib import ExitStack, closing
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 from benchmarks.harness import data_file
 from benchmarks.mnist_task import mnist_task
@@ -30,6 +32,7 @@ from fedmerit.workers import workers_for
 
 MEMBERS = 5
 SHORTEST_SECONDS = 5
+TURNS = 3
 FLOWER = "flwr==1.42.0"
 MODELS = {"cnn": ({}, 5), "mlp": ({"model.hidden": [128]}, 20)}
 """Changes to the drafted task, and rounds. The first is what `task init` chooses for MNIST."""
@@ -72,10 +75,11 @@ def round_over_flower(options):
         roots = {"flower": ROOT}
         if earlier := source_of(options.against, stack):
             roots["earlier"] = earlier
-        found = {name: {} for name in roots}
-        for kind, name in product(MODELS, roots):
-            found[name][kind] = beside_flower(options, roots[name], kind)
-            print(name, kind, found[name][kind], file=sys.stderr)
+        turns = {name: {kind: [] for kind in MODELS} for name in roots}
+        for kind, _, name in product(MODELS, range(TURNS), roots):
+            turns[name][kind].append(beside_flower(options, roots[name], kind))
+            print(name, kind, turns[name][kind][-1], file=sys.stderr)
+    found = {name: {kind: typical(turns[name][kind]) for kind in MODELS} for name in roots}
     now, before = found["flower"], found.get("earlier")
     added = now["mlp"]["seconds_added"]
     return {
@@ -85,6 +89,12 @@ def round_over_flower(options):
         "mlp_added_over_earlier": before and round(added / before["mlp"]["seconds_added"], 2),
         **found,
     }
+
+
+def typical(turns):
+    """The median of each figure, and every turn's ratio."""
+    medians = {key: median(turn[key] for turn in turns) for key in turns[0]}
+    return medians | {"ratios": [turn["ratio"] for turn in turns]}
 
 
 def source_of(commit, stack):

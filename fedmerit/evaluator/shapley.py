@@ -72,8 +72,9 @@ def shapley(
     `utility` is called at most `budget` times, and never twice for one coalition. The values are
     exact with no budget or one of at least 2**n. Otherwise they are an estimate that `seed` fixes,
     which needs a budget of at least n + 1: a "fit" to coalitions and their complements, or "tmc",
-    the mean gain over random orders. Either way they add up to utility(everyone) - utility(nobody),
-    and a player who changes nothing gets 0.
+    the mean gain over random orders. "ends" takes only each player's gains on joining first and
+    last, whatever the budget. All add up to utility(everyone) - utility(nobody), and a player who
+    changes nothing gets 0.
     """
 
     def integer_utility(coalition: int) -> int:
@@ -87,7 +88,7 @@ def shapley(
     if n < 0:
         raise ValueError(f"n is the number of players, so it cannot be {n}")
     if estimator not in get_args(Estimator):
-        raise ValueError(f'the estimator is "fit" or "tmc", not {estimator!r}')
+        raise ValueError(f'the estimator is "fit", "tmc" or "ends", not {estimator!r}')
     if budget is None and n > MAX_PLAYERS_WITHOUT_BUDGET:
         raise ValueError(f"exact values for {n} players need 2**{n} calls; give a budget")
     calls = 2 ** int(n) if budget is None else int(budget)
@@ -104,21 +105,25 @@ def estimate(
     truncation: Truncation = LOSSLESS,
     prefetch: Prefetch = lambda coalitions: None,
 ) -> Estimate:
-    """Return exact values if `budget` calls allow, and sampled ones otherwise.
+    """Return exact values if `budget` calls allow and the ends are not asked for, else sampled.
 
     `prefetch` is told of coalitions before their utilities are asked for, many at a time.
     """
+    known = _Memo(utility, prefetch)
+    # The ends take 2n + 2 calls. One that gives up after them must leave enough for an order.
+    affords_ends = budget >= 3 * players + 4
+    wants_ends = estimator == "ends" and 2 * players + 2 < 2**players
+    if wants_ends and affords_ends and (found := _by_ends(known, players)):
+        return found
     if budget >= 2**players:
         prefetch(range(2**players))
-        return Estimate(_exact(utility, players))
+        return Estimate(_exact(known.__getitem__, players))
     if budget <= players:
         raise ValueError(
             f"a budget of {budget} is too small for {players} players; one order of them takes "
             f"{players + 1} calls"
         )
-    known = _Memo(utility, prefetch)
-    # The ends take 2n + 2 calls. A fit may give up after them, and must leave enough for an order.
-    can_fit = estimator == "fit" and budget >= 3 * players + 4 and players <= _MAX_PLAYERS_TO_FIT
+    can_fit = estimator == "fit" and affords_ends and players <= _MAX_PLAYERS_TO_FIT
     if can_fit and (fitted := _by_fit(known, players, budget, seed)):
         return fitted
     # Only a lossless cut is rare enough to measure whole orders in advance.
@@ -185,6 +190,30 @@ class _Memo(dict[int, int]):
         return self[coalition]
 
 
+def _ends(known: _Memo, players: int) -> list[Ends]:
+    everyone, singles = 2**players - 1, [1 << player for player in range(players)]
+    known.prefetch(_with_complements([everyone, *singles], everyone))
+    return [Ends(known[one] - known[0], known[everyone] - known[everyone ^ one]) for one in singles]
+
+
+def _by_ends(known: _Memo, players: int) -> Estimate | None:
+    """Return each player's mean gain on joining first and last, mended so that all add up.
+
+    That is exact where players interact only in pairs, as short steps on a smooth loss nearly do.
+    It is None if the ends do not show whose the whole gain is.
+    """
+    ends = _ends(known, players)
+    means = [Fraction(first + last, 2) for first, last in ends]
+    sizes = [abs(first) + abs(last) for first, last in ends]
+    gap = known[2**players - 1] - known[0] - sum(means, Fraction(0))
+    if gap and not any(sizes):
+        return None
+    values = [
+        mean + gap * size / (sum(sizes) or 1) for mean, size in zip(means, sizes, strict=True)
+    ]
+    return Estimate(values, "ends", players + 1)
+
+
 def _by_fit(known: _Memo, players: int, budget: int, seed: bytes) -> Estimate | None:
     """Return values fitted to coalitions and their complements, or None if a fit will not do.
 
@@ -192,8 +221,7 @@ def _by_fit(known: _Memo, players: int, budget: int, seed: bytes) -> Estimate | 
     tell it from one who changes nothing.
     """
     everyone, singles = 2**players - 1, [1 << player for player in range(players)]
-    known.prefetch(_with_complements([everyone, *singles], everyone))
-    ends = [Ends(known[one] - known[0], known[everyone] - known[everyone ^ one]) for one in singles]
+    ends = _ends(known, players)
     silent = sum(one for one, gains in zip(singles, ends, strict=True) if not any(gains))
     if silent == everyone:
         return None

@@ -13,7 +13,7 @@ MAX_EVALUATIONS = 65_536
 MAX_STEPS = 10**9
 DEFAULT_BOUNDS = 10
 
-Estimator = Literal["fit", "tmc"]
+Estimator = Literal["fit", "tmc", "ends"]
 SCORING_RULES = ["merit", "paper"]
 """The names that `scoring.rule` takes. `evaluator.registry.register` adds to them."""
 
@@ -172,7 +172,8 @@ class Scoring(Record):
     estimator: Estimator = Field(
         "fit",
         description='"merit" only: sampled values come from a "fit" to coalitions and their '
-        'complements, or from random orders ("tmc"), which is less precise.',
+        'complements, or from random orders ("tmc"), which is less precise. "ends" measures only '
+        "2K + 2 coalitions, even where exact values could be had.",
     )
     slack: float | None = Field(
         None,

@@ -47,11 +47,11 @@ class Sampled(Record):
 
     estimator: Estimator
     samples: int = Field(ge=1)
-    """Pairs of coalitions for a fit, or else orders."""
+    """Orders for "tmc", or else pairs of coalitions."""
     values: tuple[int, ...] = Field(max_length=MAX_TRAINERS)
     """For each entry that is not left out, before the rule scales it."""
     standard_errors: tuple[int, ...] | None = Field(max_length=MAX_TRAINERS)
-    """None with fewer than four orders."""
+    """None for the ends, and with fewer than four orders."""
 
 
 Method = Literal["exact"] | Sampled

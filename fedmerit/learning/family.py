@@ -166,6 +166,8 @@ class Family(ABC):
     """Whether `task init` may give it columns of free text."""
     extrapolates = False
     """Whether a step may be taken further than it went. A variance, for one, could go negative."""
+    is_slow_to_run = False
+    """Whether judges should try fewer steps in their search for the new model."""
     carries_proposals = False
     """Whether updates also say what the next round tries, which a round without gain must take."""
     has_output_layer = False

@@ -168,6 +168,30 @@ def test_the_budget_holds_when_the_fit_gives_up(n, spare, idle):
     assert not any(values[player] for player in members_of(idle) if 0 < player < n)
 
 
+@given(tables(5), st.integers(7, 70))
+def test_the_ends_add_up_keep_the_budget_and_give_an_idle_player_nothing(table, budget):
+    calls = []
+
+    def game(players):
+        calls.append(players)
+        return game_of(table)(players - {5})
+
+    values = shapley(game, 6, budget, estimator="ends")
+    assert (sum(values), values[5]) == (pytest.approx(table[-1] - table[0]), 0)
+    assert len(set(calls)) == len(calls) <= budget
+
+
+def test_the_ends_are_exact_when_players_interact_in_pairs_and_take_few_calls():
+    calls = []
+    values = shapley(lambda players: calls.append(players) or sum(players) ** 2, 6, None, 0, "ends")
+    assert (values, len(calls)) == ([player * 15 for player in range(6)], 14)
+
+
+def test_the_ends_give_way_where_only_the_middle_counts():
+    values = shapley(lambda players: len(players - {5}) >= 3, 6, estimator="ends")
+    assert values == pytest.approx([0.2] * 5 + [0])
+
+
 def test_no_players_have_no_values():
     assert shapley(len, 0) == []
 
@@ -176,7 +200,7 @@ def test_no_players_have_no_values():
     ("arguments", "message"),
     [
         ((len, 10, 10), "takes 11 calls"),
-        ((len, 3, 5, 0, "kernel"), '"fit" or "tmc"'),
+        ((len, 3, 5, 0, "kernel"), '"fit", "tmc" or "ends"'),
         ((len, 21), "give a budget"),
         ((len, -1), "cannot be -1"),
         ((lambda players: float("nan"), 2), "is nan"),

@@ -71,25 +71,23 @@ class Merit(ScoringRule):
 
         The least alone would stall training, since on a small validation set it is mostly luck.
         """
-        values, slack = decision.values, _slack(plan)
-        if family_of(plan).carries_proposals:
+        values, slack, family = decision.values, _slack(plan), family_of(plan)
+        if family.carries_proposals:
             return _gain_or_still(table, values, slack)
         earlier = [past.totals.get(member, Totals()) for member in members]
         trust = _trust(values, earlier, slack)
         best_first = sorted(range(len(values)), key=lambda one: (-trust[one], -values[one]))
         leaders = list(accumulate(1 << trainer for trainer in best_first))
         games: list[Game] = ["average", "short"]
-        if family_of(plan).extrapolates:
+        if family.extrapolates:
             games.append("long")
-
-        def best_steps(masks: Sequence[int]) -> list[Coalition]:
-            for game in games:
-                table.prefetch(game, masks)
-            return [max((Coalition(game, mask) for game in games), key=table) for mask in masks]
-
-        steps = best_steps(leaders[: len(leaders) - trust.count(_Trust.HARMS)])
-        if max([_NOBODY, *steps], key=table) == _NOBODY:
-            steps = best_steps(leaders)
+        trusted = leaders[: len(leaders) - trust.count(_Trust.HARMS)]
+        # Only the full search can show that a doubtful trainer is needed, or that nothing helps.
+        is_quick = family.is_slow_to_run and _Trust.HAS_HARMED not in trust
+        steps = _good_steps(table, games, trusted) if is_quick else []
+        for masks in (trusted, leaders):
+            if max([_NOBODY, *steps], key=table) == _NOBODY:
+                steps = _best_steps(table, games, masks)
         best = max(map(table, [_NOBODY, *steps]))
         for last, step in reversed(list(zip(best_first, steps, strict=False))):
             good_enough = best - (slack if trust[last] == _Trust.FULL else 0)
@@ -113,6 +111,28 @@ class Merit(ScoringRule):
 
     def most_coalitions(self, scoring: Scoring, trainers: int) -> int:
         return super().most_coalitions(scoring, trainers) + 6 * trainers
+
+
+def _best_steps(
+    table: UtilityTable, games: Sequence[Game], masks: Sequence[int]
+) -> list[Coalition]:
+    """Return each set of leaders' step, at its best length."""
+    for game in games:
+        table.prefetch(game, masks)
+    return [max((Coalition(game, mask) for game in games), key=table) for mask in masks]
+
+
+def _good_steps(
+    table: UtilityTable, games: Sequence[Game], masks: Sequence[int]
+) -> list[Coalition]:
+    """Return the same, among only the lengths that suit the largest set or the best so far."""
+    lengths: list[Game] = []
+    steps, leading = [], masks[-1:]
+    while leading and (game := _best_steps(table, games, leading)[0].game) not in lengths:
+        lengths.append(game)
+        steps = _best_steps(table, lengths, masks)
+        leading = [max(steps, key=table).mask]
+    return steps
 
 
 def _gain_or_still(table: UtilityTable, values: Sequence[int], slack: int) -> Coalition:

@@ -12,8 +12,9 @@ from torch.nn import functional
 from fedmerit.errors import InputError
 from fedmerit.formats.learning import Scoring, Training
 from fedmerit.formats.schema import Schema
+from fedmerit.formats.tensors import Rows
 from fedmerit.learning.devices import image_format
-from fedmerit.learning.family import Defaults
+from fedmerit.learning.family import Defaults, LocalRound
 from fedmerit.learning.networks.network import Forward, NetworkFamily
 
 _MAX_GRID = 8
@@ -24,6 +25,7 @@ _PIXELS_PER_BATCH = {"cpu": 2**15, "cuda": 2**20}
 class _Convolutional(NetworkFamily):
     """A network for images. In float64, which settles doubts, it runs just as it is written."""
 
+    is_slow_to_run = True
     training: Training
 
     @abstractmethod
@@ -34,7 +36,13 @@ class _Convolutional(NetworkFamily):
     def defaults(cls, kind: str, schema: Schema, validation_rows: int) -> Defaults:
         usual = super().defaults(kind, schema, validation_rows)
         training = cls.training.model_copy(update={"caution": usual.training.caution})
-        return usual._replace(training=training, scoring=Scoring(evaluations=80))
+        return usual._replace(training=training, scoring=Scoring(evaluations=80, estimator="ends"))
+
+    def _fit(
+        self, network: nn.Module, inputs: Rows, rows: Rows, at: LocalRound, seed: list[int]
+    ) -> None:
+        network.to(memory_format=image_format(at.device))  # type: ignore[call-overload]
+        super()._fit(network, inputs, rows, at, seed)
 
     def rows_per_batch(self, rows: Tensor, dtype: torch.dtype) -> int:
         if dtype != torch.float32:
@@ -73,7 +81,7 @@ class Cnn(_Convolutional):
         return min(ceil(height / 4), _MAX_GRID), min(ceil(width / 4), _MAX_GRID)
 
     def build(self) -> nn.Module:
-        channels, grid = self._image[0], self._grid
+        (channels, *sides), grid = self._image, self._grid
         layers: OrderedDict[str, nn.Module] = OrderedDict(
             conv1=nn.Conv2d(channels, 16, 3, padding=1),
             pool1=nn.MaxPool2d(2, ceil_mode=True),
@@ -81,7 +89,7 @@ class Cnn(_Convolutional):
             conv2=nn.Conv2d(16, 32, 3, padding=1),
             pool2=nn.MaxPool2d(2, ceil_mode=True),
             relu2=nn.ReLU(),
-            grid=nn.AdaptiveAvgPool2d(grid),
+            grid=nn.AdaptiveAvgPool2d(grid) if max(sides) > 4 * _MAX_GRID else nn.Identity(),
             flatten=nn.Flatten(),
             output=nn.Linear(32 * grid[0] * grid[1], self.target.outputs),
         )
@@ -103,9 +111,7 @@ class Cnn(_Convolutional):
         def run(x: Tensor) -> Tensor:
             for weight, bias in convolutions:
                 x = _pooled(functional.conv2d(x, weight, bias, padding=1)).relu_()
-            if max(x.shape[2:]) > _MAX_GRID:
-                x = grid(x)
-            logits: Tensor = last(x.permute(axes).flatten(1))
+            logits: Tensor = last(grid(x).permute(axes).flatten(1))
             return logits
 
         return run

@@ -1,7 +1,7 @@
 """Spreadsheets: .xlsx, .xlsm, .xlsb, .xls and .ods. Formulas count as their saved values."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile, is_zipfile
 
-import python_calamine
 from python_calamine import (
     CalamineError,
     CalamineSheet,
     CalamineWorkbook,
+    MergedCellsNotSupported,
     PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
@@ -112,12 +112,6 @@ def _number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
-_NO_MERGES: tuple[type[Exception], ...] = tuple(
-    filter(None, [getattr(python_calamine, "MergedCellsNotSupported", None)])
-)
-"""What calamine raises from 0.12 when it is asked for the merged cells of an .ods file."""
-
-
 @dataclass(frozen=True)
 class _Candidate:
     name: str
@@ -164,19 +158,15 @@ def _candidates(request: Request, workbook: CalamineWorkbook) -> Iterator[_Candi
 
 
 def _sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet:
-    """Return a sheet with its merged cells, which calamine 0.12 wants to be asked for."""
-    read: Callable[..., CalamineSheet] = workbook.get_sheet_by_name
     try:
-        return read(name, load_merged_cells=True)
-    except TypeError:  # 0.11 has no such keyword, and always reads them
-        return read(name)
-    except _NO_MERGES:
-        return read(name, load_merged_cells=False)
+        return workbook.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # in an .ods file
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _merges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-    with suppress(*_NO_MERGES):
-        return sheet.merged_cell_ranges or []
+    with suppress(MergedCellsNotSupported):
+        return sheet.merged_cell_ranges
     return []
 
 

@@ -169,8 +169,9 @@ class Chain:
         """Whether fedmerit started this chain, on this machine and for this user."""
         if not is_loopback(self._place.hostname):
             return False
-        others = (Chain(f"http://127.0.0.1:{port}", None, 0) for port in dev_chain_ports())
-        return not self.may_lag or any(map(self._leads_to, others))
+        return not self.may_lag or any(
+            self._leads_to(Chain(f"http://127.0.0.1:{port}", None, 0)) for port in dev_chain_ports()
+        )
 
     @cached_property
     def dev_folder(self) -> Path | None:
@@ -373,12 +374,19 @@ def dev_chain_ports() -> list[int]:
 def _dev_chains() -> list[tuple[int, Path]]:
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, LookupError):
             if process.uids().real == os.getuid() and MARK in process.environ():
-                sockets = process.net_connections("tcp")
-                ports = [one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN]
-                found += [(port, Path(process.cwd())) for port in ports]
+                found += [(port, Path(process.cwd())) for port in _ports_of(process)]
     return found
+
+
+@lru_cache(64)
+def _ports_of(chain: psutil.Process) -> list[int]:
+    """Return where it listens, or raise `LookupError` until it does. Asking reads every socket."""
+    sockets = chain.net_connections("tcp4")
+    if ports := [one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN]:
+        return ports
+    raise LookupError(chain.pid)
 
 
 def may_hold(header: dict[str, Any], address: str, topics: Sequence[Any]) -> bool:

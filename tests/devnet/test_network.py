@@ -28,7 +28,7 @@ with temporary_daemons():
 
 def rpc(endpoints, method, *params):
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    return httpx.post(endpoints.rpc, json=request, trust_env=False).json()["result"]
+    return httpx.post(endpoints.rpc, json=request, trust_env=False, verify=False).json()["result"]
 
 
 def mine(endpoints):

@@ -36,7 +36,9 @@ ABSENT = cid_of(b"nobody holds this")
 
 def api(url, command, upload=None, **params):
     files = None if upload is None else {"file": upload}
-    reply = httpx.post(f"{url}/api/v0/{command}", params=params, files=files, trust_env=False)
+    reply = httpx.post(
+        f"{url}/api/v0/{command}", params=params, files=files, trust_env=False, verify=False
+    )
     return [json.loads(line) for line in reply.raise_for_status().text.splitlines()]
 
 

@@ -8,7 +8,9 @@ from fedmerit.devnet.daemons import KuboDaemon, url_of
 
 
 def api(url, command, **params):
-    reply = httpx.post(f"{url}/api/v0/{command}", params=params, trust_env=False, timeout=60)
+    reply = httpx.post(
+        f"{url}/api/v0/{command}", params=params, trust_env=False, verify=False, timeout=60
+    )
     return reply.raise_for_status()
 
 

@@ -71,7 +71,7 @@ def proxied(target, token=None, **place):
     *params)` is the target's reply.
     """
     with (
-        httpx.Client(base_url=target, trust_env=False, timeout=None) as client,
+        httpx.Client(base_url=target, trust_env=False, verify=False, timeout=None) as client,
         _StandIn(
             _Forwarder, client=client, refuse=None, token=token, credentials=set(), **place
         ) as proxy,

@@ -17,10 +17,10 @@ _TIMEOUT_SECONDS = 120
 class Site(httpx.Client):
     def __init__(self, link):
         url, _, login = link.partition("?")
-        super().__init__(base_url=url, trust_env=False, timeout=_TIMEOUT_SECONDS)
+        super().__init__(base_url=url, trust_env=False, verify=False, timeout=_TIMEOUT_SECONDS)
         self.url, self.link = url.removesuffix("/"), link
         if login:
-            self.cookies.update(httpx.get(link, trust_env=False).cookies)
+            self.cookies.update(httpx.get(link, trust_env=False, verify=False).cookies)
 
     def until(self, path, condition):
         """The first reply of a JSON route that meets it. The index reads in the background."""

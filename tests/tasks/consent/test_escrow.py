@@ -16,7 +16,7 @@ from tests.support.proxy import error, proxied
 
 
 def pins(world):
-    listed = httpx.post(f"{world.ipfs}/api/v0/pin/ls?type=recursive", trust_env=False)
+    listed = httpx.post(f"{world.ipfs}/api/v0/pin/ls?type=recursive", trust_env=False, verify=False)
     return listed.json().get("Keys", {}).keys()
 
 

@@ -113,10 +113,11 @@ def source_of(commit, stack):
 def beside_flower(options, root, kind):
     """Both sides' rounds with the code under `root`, in a process of their own."""
     changes, rounds = MODELS[kind]
-    data = data_file(options, "mnist_10k.npz").parent
+    data = data_file(options, "mnist_10k.npz").parent.resolve()
     job = json.dumps([str(data), str(ENVIRONMENTS), rounds, kind, changes])
     command = [sys.executable, "-P", "-c", BOTH_ROUNDS, job]
-    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(root)})
+    # Flower's side would find the code of the working folder first.
+    printed = subprocess.check_output(command, cwd=root, env=os.environ | {"PYTHONPATH": str(root)})
     (theirs, their_accuracy), (ours, accuracy) = json.loads(printed.splitlines()[-1])
     return {
         "ratio": round(ours / theirs, 2),

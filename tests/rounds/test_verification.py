@@ -259,3 +259,21 @@ def test_arithmetic_alone_names_the_member_with_a_forged_entry(key):
 def test_arithmetic_needs_no_torch():
     code = "import sys, fedmerit.rounds.verification; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_round_that_is_valued_by_its_ends_is_checked_like_any_other():
+    shape = (1, 8, 8)
+    plan, validation = make_plan("cnn", shape, estimator="ends"), make_rows(100, 99, shape)
+    base = first_model(plan, validation)
+    updates = [train(plan, base, make_rows(40, at, shape), 1, at) for at in range(5)]
+    inputs = make_inputs(base, updates)
+    report = evaluate_round(plan, validation, inputs)
+    assert report.method.estimator == "ends"
+    assert len(report.table) <= 22
+    assert all(entry.weight > 0 for entry in report.entries)
+
+    def verdict(one):
+        return check_report(plan, validation, inputs, Report.from_bytes(one.to_bytes())).verdict
+
+    assert verdict(report) == Verdict.SOUND
+    assert verdict(forged(report, raise_first_trainer(100), inputs, plan)) == Verdict.WRONG

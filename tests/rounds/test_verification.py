@@ -270,7 +270,7 @@ def test_a_round_that_is_valued_by_its_ends_is_checked_like_any_other():
     report = evaluate_round(plan, validation, inputs)
     assert report.method.estimator == "ends"
     assert len(report.table) <= 22
-    assert all(entry.weight > 0 for entry in report.entries)
+    assert report.model_kept is None
 
     def verdict(one):
         return check_report(plan, validation, inputs, Report.from_bytes(one.to_bytes())).verdict

@@ -1,6 +1,7 @@
 """What DP-SGD rests on, for networks from a model file."""
 
 import secrets
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from fedmerit.formats.task_file import revised
 from fedmerit.formats.tensors import Rows
 from fedmerit.learning.custom.admission import custom_model_of, pinned
 from fedmerit.learning.custom.model import set_training
+from fedmerit.learning.dp import gradients
 from fedmerit.learning.dp.gradients import noised_gradients, row_gradients, trained
 from fedmerit.learning.family import family_of, first_model, layout, predict_classes
 from fedmerit.learning.trainer import train
@@ -214,3 +216,24 @@ def test_dropout_draws_from_the_whole_secret(planned, monkeypatch):
     train(plan, first_model(plan), make_rows(8, 1), 1, 1)
     assert [len(one) for one in used] == [16, 16]
     assert used[0] != used[1]
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["channels first", "last"])
+def test_a_cnn_trains_on_true_gradients_however_its_images_lie_in_memory(axes, monkeypatch):
+    shape = (3, 16, 16)
+    task = TaskFile(name="test", validation="unused", data=make_schema(shape))
+    plan = revised(task, DP | {"model.kind": "cnn", "training.max_steps": 3})
+    rows = make_rows(40, 1, shape)
+    laid_out = Rows(rows.x.transpose(axes).copy().transpose(np.argsort(axes)), rows.y)
+    first = first_model(plan)
+    first["output.weight"] += np.random.default_rng(0).normal(0, 0.1, first["output.weight"].shape)
+
+    def update():
+        return train(plan, first, laid_out, 1, 1, random_bytes=np.random.default_rng(0).bytes)
+
+    by_hooks, target = update(), target_of(plan.data)
+    monkeypatch.setattr(
+        gradients, "row_gradients", lambda _, net: partial(gradients._one_by_one, target, net)
+    )
+    for name, true in update().items():
+        np.testing.assert_allclose(by_hooks[name], true, atol=1e-6, err_msg=name)

@@ -108,7 +108,8 @@ def _by_hooks(target: Target, hooked: nn.Module, x: Tensor, labels: Tensor) -> l
     hooked.zero_grad(set_to_none=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Full backward hook is firing")
-        target.training_losses(hooked(x), labels).sum().backward()
+        # Opacus takes every convolution's inputs for contiguous.
+        target.training_losses(hooked(x.contiguous()), labels).sum().backward()
     return [vars(one)["grad_sample"].reshape(len(x), -1) for one in trained(hooked).values()]
 
 

@@ -41,7 +41,8 @@ class _Convolutional(NetworkFamily):
     def _fit(
         self, network: nn.Module, inputs: Rows, rows: Rows, at: LocalRound, seed: list[int]
     ) -> None:
-        network.to(memory_format=image_format(at.device))  # type: ignore[call-overload]
+        if not self.plan.dp_sgd:  # Opacus takes every layer's inputs for contiguous
+            network.to(memory_format=image_format(at.device))  # type: ignore[call-overload]
         super()._fit(network, inputs, rows, at, seed)
 
     def rows_per_batch(self, rows: Tensor, dtype: torch.dtype) -> int:

@@ -73,8 +73,8 @@ def shapley(
     exact with no budget or one of at least 2**n. Otherwise they are an estimate that `seed` fixes,
     which needs a budget of at least n + 1: a "fit" to coalitions and their complements, or "tmc",
     the mean gain over random orders. "ends" takes only each player's gains on joining first and
-    last, whatever the budget. All add up to utility(everyone) - utility(nobody), and a player who
-    changes nothing gets 0.
+    last, given a budget of 3n + 4 or more. All add up to utility(everyone) - utility(nobody), and a
+    player who changes nothing gets 0.
     """
 
     def integer_utility(coalition: int) -> int:

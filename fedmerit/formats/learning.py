@@ -167,13 +167,13 @@ class Scoring(Record):
         gt=MAX_TRAINERS,
         le=MAX_EVALUATIONS,
         description="The most coalitions measured for a round's scores. K trainers get exact "
-        "Shapley values if this is 2^K or more, and sampled ones otherwise.",
+        'Shapley values if this is 2^K or more and the estimator is not "ends".',
     )
     estimator: Estimator = Field(
         "fit",
         description='"merit" only: sampled values come from a "fit" to coalitions and their '
         'complements, or from random orders ("tmc"), which is less precise. "ends" measures only '
-        "2K + 2 coalitions, even where exact values could be had.",
+        "2K + 2 coalitions as a rule. Under 3K + 4 evaluations, orders are always used.",
     )
     slack: float | None = Field(
         None,
